@@ -1,0 +1,60 @@
+"""A batch of transactions in, a batch of decisions out. Every interface scores through this."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fraudband.arrays import F32, I32, Bools, Bytes
+from fraudband.config import Config
+from fraudband.errors import FraudbandError
+from fraudband.features.featurizer import Featurizer
+from fraudband.model import Model
+from fraudband.records.batch import Batch
+from fraudband.threshold import Outcome, Threshold
+
+
+class Decisions(NamedTuple):
+    features: F32
+    logit: F32
+    threshold: F32  # as a logit
+    outcome: Bytes
+    repeat: Bools
+
+    @property
+    def flagged(self) -> Bools:
+        return self.outcome >= np.uint8(Outcome.FLAGGED)
+
+
+class Engine:
+    """Results depend on the order of transactions, never on where batches are cut."""
+
+    def __init__(self, model: Model, band: Mapping[str, Any] | None = None) -> None:
+        """`band` holds the band's settings that win over any model's own."""
+        self.model, self._band = model, band or {}
+        self.featurizer = Featurizer(model.config)
+        self.threshold = Threshold(model.config.band.overridden(self._band), model.metadata.reference)
+
+    def decide(self, batch: Batch, partitions: I32 | None = None) -> Decisions:
+        features = self.featurizer.advance(batch, partitions)
+        self.model.vocabulary.fill(batch.keys, features)
+        logits = self.model.logits(features)
+        return Decisions(features, logits, *self.threshold.decide(logits, batch.card))
+
+    def swap(self, model: Model) -> None:
+        """Score with another model from here on, keeping card history and the window's alerts."""
+        self.require_compatible(model)
+        self.threshold.rebase(model.config.band.overridden(self._band), model.metadata.reference)
+        self.model = model
+
+    def require_compatible(self, model: Model) -> None:
+        if _what_state_depends_on(model.config) != _what_state_depends_on(self.model.config):
+            raise FraudbandError(
+                f"model {model.version} has other [columns] or labels.delay than the running one; "
+                "deploy it with a restart"
+            )
+
+
+def _what_state_depends_on(config: Config) -> object:
+    inputs = config.columns.model_dump(exclude={"label", "reported", "weight"})
+    return inputs, config.labels and config.labels.delay_seconds

@@ -1,0 +1,1 @@
+"""From column batches to the feature rows that the network reads."""

@@ -1,0 +1,248 @@
+"""Fraud reports per card and entity, read as of each transaction's own time.
+
+Each card or entity has a timeline: its state after every report or reversal, in the order in which
+they became known. So the order in which reports reach this process changes nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain, repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from fraudband.arrays import F32, F64, I32, I64, U64, Bools, kernel, leaf_kernel
+from fraudband.config import DAY, Columns, Config
+from fraudband.features.index import ABSENT, build_index, enter, probe
+from fraudband.records.batch import Batch
+
+MEMORY = 365 * DAY  # what is older has decayed to less than a hundred-thousandth
+EPISODE_GAP = 7 * DAY
+LONG_AGO_DAYS = 120.0
+
+# A timeline's columns. The sums stand as of KNOWN.
+KNOWN, NEW, WEEK, MONTH, LOG_AMOUNT, FIRST, LAST, COUNT = range(8)
+_PER_SUBJECT = 8
+
+
+class Report(NamedTuple):
+    """A label, with all that is needed to use it without having seen the transaction."""
+
+    known: float
+    fraud: bool
+    id: int
+    time: float
+    amount: float
+    subjects: tuple[int, ...]  # the card's key if there is one, then each entity's; 0 is missing
+
+
+def subject_names(columns: Columns) -> list[str]:
+    return [*(["card"] if columns.card else []), *columns.entities]
+
+
+def subjects_of(batch: Batch, columns: Columns) -> list[U64]:
+    """The keys that fraud reports are filed under."""
+    entities = [batch.keys[:, place].copy() for place in range(len(columns.entities))]
+    return [batch.card, *entities] if columns.card else entities
+
+
+def make_reports(about: Batch, fraud: Bools, reported: F64, config: Config) -> list[Report]:
+    """A report per row, known when it was reported, or after the usual delay where that is NaN."""
+    usual = about.time + (config.labels.delay_seconds if config.labels else 0)
+    known = np.where(np.isnan(reported), usual, np.fmax(reported, about.time))
+    subjects = [keys.tolist() for keys in subjects_of(about, config.columns)]
+    filed_under = zip(*subjects, strict=True) if subjects else repeat(())
+    fields = (known, fraud, about.id, about.time, about.amount)
+    return list(map(Report, *(field.tolist() for field in fields), filed_under))
+
+
+def feature_names(columns: Columns) -> list[str]:
+    return [
+        name
+        for subject in subject_names(columns)
+        for name in (
+            f"{subject}'s fraud reports received in 2 days",
+            f"{subject}'s reported frauds in 7 days",
+            f"{subject}'s reported frauds in 30 days",
+            f"{subject}'s usual amount of reported fraud",
+            f"days since {subject}'s fraud episode began",
+            f"days since {subject}'s last reported fraud",
+            f"{subject}'s reported frauds in this episode",
+            f"days that {subject}'s fraud episode has lasted",
+        )
+    ]
+
+
+class ReportBook:
+    def __init__(self, columns: Columns) -> None:
+        self._timelines = [_Timelines() for _ in subject_names(columns)]
+        self._by_id: dict[int, set[Report]] = defaultdict(set)
+        self._next_sweep = 10_000
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def add(self, reports: Iterable[Report]) -> None:
+        before: dict[int, list[Report]] = {}
+        for report in reports:
+            if report.id not in before:
+                before[report.id] = _changes(self._by_id[report.id])
+            self._by_id[report.id].add(report)
+        self._revise(before)
+        if len(self) >= self._next_sweep:
+            self._forget_old()
+
+    def describe(self, subjects: list[U64], times: F64, features: F32, column: int) -> None:
+        for place, (timelines, keys) in enumerate(zip(self._timelines, subjects, strict=True)):
+            timelines.describe(keys, times, features, column + place * _PER_SUBJECT)
+
+    def _revise(self, before: dict[int, list[Report]]) -> None:
+        withdrawn = list(chain.from_iterable(before.values()))
+        current = [change for id_ in before for change in _changes(self._by_id.get(id_, ()))]
+        if withdrawn != current:
+            for place, timelines in enumerate(self._timelines):
+                timelines.revise(place, withdrawn, current)
+
+    def _forget_old(self) -> None:
+        """Count back from the median, which a few stray dates cannot move."""
+        latest = {id_: max(reports).known for id_, reports in self._by_id.items()}
+        oldest = np.median(list(latest.values())) - MEMORY
+        old = [id_ for id_, known in latest.items() if known < oldest]
+        self._revise({id_: _changes(self._by_id.pop(id_)) for id_ in old})
+        self._next_sweep = max(10_000, len(self) * 5 // 4)
+
+
+def _changes(reports: Iterable[Report]) -> list[Report]:
+    """Of one transaction's labels, those that change its standing. Repeats fall away."""
+    changes: list[Report] = []
+    # At the same instant, a reversal has the last word.
+    for report in sorted(reports, key=lambda report: (report.known, not report.fraud, report)):
+        standing = bool(changes) and changes[-1].fraud
+        if report.fraud and not standing:
+            changes.append(report)
+        elif standing and not report.fraud:
+            changes.append(changes[-1]._replace(known=report.known, fraud=False))
+    return changes
+
+
+class _Timelines:
+    """The timelines of one column's values, laid end to end. A revised one is appended anew."""
+
+    def __init__(self) -> None:
+        self._events: dict[int, dict[Report, tuple[float, float, float, float, int]]] = {}
+        self._reset()
+
+    def _reset(self) -> None:
+        self._rows: dict[int, int] = {}
+        self._keys = np.zeros(64, np.uint64)
+        self._spans = np.zeros((64, 2), np.int64)
+        self._index = build_index(self._keys[:0], 64)
+        self._states = np.empty((2 * sum(map(len, self._events.values())) + 1024, 8))
+        self._used = 0
+
+    def revise(self, place: int, withdrawn: list[Report], current: list[Report]) -> None:
+        for report in withdrawn:
+            self._events.get(report.subjects[place], {}).pop(report, None)
+        for report in current:
+            if key := report.subjects[place]:
+                event = (report.known, -report.fraud, report.time, report.amount, report.id >> 11)
+                self._events.setdefault(key, {})[report] = event
+        keys = [*{report.subjects[place] for report in withdrawn + current} & self._events.keys()]
+        if self._used + sum(len(self._events[key]) for key in keys) > len(self._states):
+            self._events = {key: events for key, events in self._events.items() if events}
+            self._reset()
+            keys = list(self._events)
+        self._write(keys)
+
+    def describe(self, keys: U64, times: F64, features: F32, column: int) -> None:
+        _describe(self._index, self._keys, self._spans, self._states, keys, times, features, column)
+
+    def _write(self, keys: list[int]) -> None:
+        timelines = [sorted(self._events[key].values()) for key in keys]
+        bounds = np.cumsum([0, *map(len, timelines)])
+        events = np.array(list(chain.from_iterable(timelines)), np.float64).reshape(-1, 5)
+        _run_timelines(events, bounds, self._states[self._used :])
+        known = len(self._rows)
+        rows = [self._rows.setdefault(key, len(self._rows)) for key in keys]
+        if len(self._rows) > len(self._keys):
+            self._keys = np.resize(self._keys, 2 * len(self._rows))
+            self._spans = np.resize(self._spans, (len(self._keys), 2))
+            self._index = build_index(self._keys[:known], len(self._keys))
+        self._keys[rows] = np.array(keys, np.uint64)
+        self._spans[rows] = np.column_stack([bounds[:-1], bounds[1:]]) + self._used
+        enter(self._index, self._keys[: len(self._rows)], known)
+        self._used += len(events)
+
+
+@leaf_kernel
+def _fade(age: float, days: float) -> float:
+    return float(np.exp(-min(max(age, 0.0) / (days * DAY), 50.0)))
+
+
+@leaf_kernel
+def _count(state: F64, known: float, time: float, amount: float) -> None:
+    month = _fade(state[KNOWN] - time, 30)
+    state[NEW] += _fade(state[KNOWN] - known, 2)
+    state[WEEK] += _fade(state[KNOWN] - time, 7)
+    state[MONTH] += month
+    state[LOG_AMOUNT] += month * np.log1p(abs(amount))
+    if state[COUNT] == 0 or time > state[LAST] + EPISODE_GAP:
+        state[FIRST], state[LAST], state[COUNT] = time, time, 1
+    elif time >= state[FIRST] - EPISODE_GAP:
+        state[FIRST], state[LAST] = min(state[FIRST], time), max(state[LAST], time)
+        state[COUNT] += 1
+
+
+@kernel
+def _run_timelines(events: F64, bounds: I64, states: F64) -> None:
+    standing = np.zeros(len(events), np.bool_)
+    for timeline in range(len(bounds) - 1):
+        start = bounds[timeline]
+        for at in range(start, bounds[timeline + 1]):
+            state, known = states[at], events[at, 0]
+            standing[at] = events[at, 1] != 0
+            state[:] = 0
+            if standing[at] and at > start:
+                for place in range(len(state)):
+                    state[place] = states[at - 1, place]
+                age = known - state[KNOWN]
+                state[NEW] *= _fade(age, 2)
+                state[WEEK] *= _fade(age, 7)
+                state[MONTH] *= _fade(age, 30)
+                state[LOG_AMOUNT] *= _fade(age, 30)
+            state[KNOWN] = known
+            # An episode's ends cannot be subtracted, so a reversal recounts what still stands.
+            for other in range(at if standing[at] else start, at + 1):
+                if other < at and events[other, 4] == events[at, 4]:
+                    standing[other] = False
+                if standing[other]:
+                    _count(state, events[other, 0], events[other, 2], events[other, 3])
+
+
+@leaf_kernel
+def _describe(
+    index: I32, known_keys: U64, spans: I64, states: F64, keys: U64, times: F64, out: F32, at: int
+) -> None:
+    for i in range(len(times)):
+        time, row = times[i], index[probe(index, known_keys, keys[i])]
+        first, low, high = 0, 0, 0
+        if row != ABSENT:
+            first, low, high = spans[row, 0], spans[row, 0], spans[row, 1]
+        while low < high:
+            middle = (low + high) // 2
+            # Strictly earlier, or with no delay a transaction would see its own label.
+            low, high = (middle + 1, high) if states[middle, KNOWN] < time else (low, middle)
+        state = states[max(low - 1, 0)]
+        if low == first or state[COUNT] == 0 or time - state[LAST] > LONG_AGO_DAYS * DAY:
+            out[i, at : at + _PER_SUBJECT] = 0
+            out[i, at + 4 : at + 6] = LONG_AGO_DAYS
+            continue
+        age = time - state[KNOWN]
+        out[i, at] = state[NEW] * _fade(age, 2)
+        out[i, at + 1] = state[WEEK] * _fade(age, 7)
+        out[i, at + 2] = state[MONTH] * _fade(age, 30)
+        out[i, at + 3] = np.exp(state[LOG_AMOUNT] / state[MONTH]) - 1
+        out[i, at + 4] = min((time - state[FIRST]) / DAY, LONG_AGO_DAYS)
+        out[i, at + 5] = (time - state[LAST]) / DAY
+        out[i, at + 6] = state[COUNT]
+        out[i, at + 7] = min((state[LAST] - state[FIRST]) / DAY, LONG_AGO_DAYS)

@@ -1,0 +1,1 @@
+"""Reading transaction files and writing results."""

@@ -1,0 +1,55 @@
+"""The private DuckDB that reads and sorts files, spilling to a temporary folder."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from fraudband.errors import FraudbandError
+
+Database = duckdb.DuckDBPyConnection
+
+
+@contextmanager
+def open_database() -> Iterator[Database]:
+    with tempfile.TemporaryDirectory(prefix="fraudband-") as spill:
+        settings: dict[str, str | bool | int | float | list[str]] = {
+            "memory_limit": "1GB",
+            "temp_directory": spill,
+            "autoinstall_known_extensions": False,
+        }
+        with duckdb.connect(config=settings) as database:
+            database.execute("SET enable_progress_bar = false")
+            database.execute("SET enable_external_file_cache = false")
+            yield database
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str | Path) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Put the file's name on what goes wrong, and leave out the lines that DuckDB quotes."""
+    try:
+        yield
+    except FraudbandError as error:
+        raise FraudbandError(f"{path}: {error}") from None
+    except (duckdb.Error, OSError) as error:
+        raise FraudbandError(f"{path}: {_cause(str(error))}") from None
+
+
+def _cause(message: str) -> str:
+    first, *others = message.splitlines()
+    if "utf-8" in message.lower() or "utf-16" in message.lower():
+        return "this is not UTF-8 text; save it as CSV UTF-8"
+    if "sniffing" in first:
+        return "its rows do not all have the same columns; look for a stray delimiter or quote"
+    counts = [line for line in others if line.startswith(("Expected Number", "Value with"))]
+    return " ".join([first.split("Error: ", 1)[-1], *counts[:1]])

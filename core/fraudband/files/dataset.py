@@ -1,0 +1,193 @@
+"""DATA as the stream that production would have seen: in time order, with reports when known."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fraudband.arrays import F64, I64, Array
+from fraudband.config import DAY, Config
+from fraudband.errors import FraudbandError
+from fraudband.features.reports import Report, make_reports
+from fraudband.files.database import Database, identifier, open_database
+from fraudband.files.labels_file import LabelsFile, Verdicts, reported_times
+from fraudband.files.source import BATCH_ROWS, Converter, Source, find_files
+from fraudband.records.batch import Batch, to_batch
+from fraudband.records.messages import ROW_NUMBER_FIELD
+from fraudband.records.tables import UNKNOWN, converters, floats, to_cells, to_text
+from fraudband.records.times import SPELLINGS
+from fraudband.records.tokens import Tokenizer
+
+
+class Chunk(NamedTuple):
+    table: pa.RecordBatch  # the configured columns, in their standard types
+    rows: I64  # each row's place in DATA, from 0
+    ids: pa.Array
+    batch: Batch
+    labels: Array  # 1, 0 or UNKNOWN, as they finally stand
+    weights: F64
+    reports: list[Report]  # on this chunk's transactions, though most become known later
+    reported_rows: I64  # the row of the chunk that each report is about
+
+
+@contextmanager
+def open_dataset(
+    data: str | Path,
+    config: Config,
+    tokenizer: Tokenizer | None = None,
+    labels: str | Path | None = None,
+    extra: Mapping[str, Converter] | None = None,
+) -> Iterator["Dataset"]:
+    with open_database() as database:
+        yield Dataset(database, data, config, tokenizer or Tokenizer(), labels, extra or {})
+
+
+class Dataset:
+    def __init__(
+        self,
+        database: Database,
+        data: str | Path,
+        config: Config,
+        tokenizer: Tokenizer,
+        labels: str | Path | None,
+        extra: Mapping[str, Converter],
+    ) -> None:
+        self.config, self.tokenizer, self._database = config, tokenizer, database
+        columns = config.columns
+        self.labels_file = LabelsFile(database, labels, columns) if labels else None
+        self.sources = [Source(database, path) for path in find_files(data)]
+        wanted = converters(columns)
+        if not columns.inputs:
+            raise FraudbandError("[columns] names nothing to score by; run `fraudband init`")
+        for name in filter(None, (columns.label, columns.reported, columns.weight)):
+            elsewhere = labels and name != columns.weight
+            if elsewhere or not any(source.has(name) for source in self.sources):
+                del wanted[name]
+        self.has_labels = bool(labels) or columns.label in wanted
+        for source in self.sources:
+            source.select(dict(extra) | wanted, optional=[columns.reported or ""])
+        self._survey()
+        if self.size == 0:
+            raise FraudbandError(f"{data}: there are no transactions in it")
+
+    @property
+    def mature_until(self) -> float:
+        """Later transactions are too young for the lack of a report to mean legitimate."""
+        labels = self.config.labels
+        return self.end - labels.maturity_seconds if labels and labels.maturity_seconds else np.inf
+
+    def size_before(self, time: float) -> int:
+        """About how many transactions come before a time: it counts whole days."""
+        return sum(rows for day, rows in self._rows_by_day.items() if day * DAY < time)
+
+    def require_labels(self) -> None:
+        if not self.has_labels:
+            name = self.config.columns.label
+            lack = f"has no column {name!r}" if name else "needs columns.label"
+            raise FraudbandError(f"{self.sources[0].path} {lack}; add it, or give --labels FILE")
+
+    def chunks(self) -> Iterator[Chunk]:
+        return map(self._chunk, self._in_file_order() if self.is_sorted else self._sorted())
+
+    def _survey(self) -> None:
+        """Find the size, the span of time and whether a sort is needed."""
+        columns = self.config.columns
+        self.size, self.is_sorted, self._first_rows = 0, True, []
+        latest, id_types = -np.inf, set()
+        rows_by_day: Counter[float] = Counter()
+        last_by_day: dict[float, float] = {}
+        for source in self.sources:
+            self._first_rows.append(self.size)
+            for table in source.tables([columns.time or columns.inputs[0]]):
+                times = floats(table[0]) if columns.time else np.zeros(table.num_rows)
+                for row in np.flatnonzero(np.isnan(times))[:1]:
+                    complaint = f"{columns.time!r} is not a time; write {SPELLINGS}"
+                    raise self._error(self.size + row, complaint)
+                self.is_sorted &= bool(times[0] >= latest and (np.diff(times) >= 0).all())
+                latest, self.size = times[-1], self.size + len(times)
+                times.sort()
+                days = np.floor(times / DAY)
+                ends = np.flatnonzero(np.diff(days, append=np.inf))
+                for end, count in zip(ends, np.diff(ends, prepend=-1), strict=True):
+                    rows_by_day[days[end]] += count
+                    last_by_day[days[end]] = max(times[end], last_by_day.get(days[end], -np.inf))
+            if columns.id and len(self.sources) > 1:
+                id_types |= {next((table[0].type for table in source.tables([columns.id])), None)}
+        self._rows_by_day = rows_by_day
+        self._mixed_ids = len(id_types - {None}) > 1
+        self.end = float(last_by_day[_last_real_day(rows_by_day)]) if self.size else 0.0
+
+    def _in_file_order(self) -> Iterator[pa.RecordBatch]:
+        done, name = 0, self.config.columns.id
+        for table in chain.from_iterable(source.tables() for source in self.sources):
+            if self._mixed_ids:
+                place = table.schema.get_field_index(name)
+                table = table.set_column(place, name, table[name].cast(pa.string()))
+            yield table.append_column(ROW_NUMBER_FIELD, pa.array(done + np.arange(table.num_rows)))
+            done += table.num_rows
+
+    def _sorted(self) -> Iterator[pa.RecordBatch]:
+        with self._database.cursor() as cursor:
+            names: list[str] = []
+            for table in self._in_file_order():
+                # Numbered, since DuckDB would take names that differ in case for one.
+                cursor.register("piece", table.rename_columns([*map(str, range(table.num_columns))]))
+                start = "INSERT INTO unsorted" if names else "CREATE TEMP TABLE unsorted AS"
+                cursor.execute(f"{start} FROM piece")
+                names = table.column_names
+            order = (self.config.columns.time or "", ROW_NUMBER_FIELD)
+            keys = ", ".join(identifier(str(names.index(name))) for name in order)
+            for table in cursor.sql(f"FROM unsorted ORDER BY {keys}").to_arrow_reader(BATCH_ROWS):
+                yield table.rename_columns(names)
+
+    def _chunk(self, table: pa.RecordBatch) -> Chunk:
+        columns = self.config.columns
+        rows = table[ROW_NUMBER_FIELD].to_numpy()
+        batch, faults = to_batch(to_cells(table, columns), columns, self.tokenizer)
+        if faults:
+            raise self._error(rows[min(faults)], faults[min(faults)].detail)
+        weights = np.ones(batch.size)
+        if columns.weight in table.column_names:
+            weights = floats(table[columns.weight])
+            for row in np.flatnonzero(~(weights > 0) | np.isinf(weights))[:1]:
+                raise self._error(rows[row], f"{columns.weight!r} must be a number above zero")
+        labels, verdicts = self._labels(table, batch)
+        ids = table[columns.id or ROW_NUMBER_FIELD]
+        reports = self._reports(batch, ids, verdicts) if self.config.labels else []
+        return Chunk(table, rows, ids, batch, labels, weights, reports, verdicts.rows)
+
+    def _labels(self, table: pa.RecordBatch, batch: Batch) -> tuple[Array, Verdicts]:
+        columns = self.config.columns
+        if self.labels_file:
+            verdicts = self.labels_file.join(batch.id)
+            labels = np.zeros(batch.size, np.int8)
+            labels[verdicts.rows] = verdicts.label
+            disputed = np.isin(verdicts.rows, verdicts.rows[verdicts.label == 1])
+            kept = disputed & (verdicts.label != UNKNOWN)
+            return labels, Verdicts._make(column[kept] for column in verdicts)
+        unlabelled = np.full(batch.size, UNKNOWN, np.int8)
+        labels = table[columns.label].to_numpy() if self.has_labels else unlabelled
+        frauds = np.flatnonzero(labels == 1)
+        return labels, Verdicts(frauds, labels[frauds], reported_times(table, columns.reported)[frauds])
+
+    def _reports(self, batch: Batch, ids: pa.Array, verdicts: Verdicts) -> list[Report]:
+        about = batch.take(verdicts.rows)._replace(id=to_text(ids.take(verdicts.rows)).keys())
+        return make_reports(about, verdicts.label == 1, verdicts.reported, self.config)
+
+    def _error(self, row: int, complaint: str) -> FraudbandError:
+        place = int(np.searchsorted(self._first_rows, row, "right")) - 1
+        within = row - self._first_rows[place] + 1
+        return FraudbandError(f"{self.sources[place].path}: row {within}: {complaint}")
+
+
+def _last_real_day(rows_by_day: Mapping[float, int]) -> float:
+    """The last day with transactions, not counting a few that are dated far beyond the rest."""
+    days = sorted(rows_by_day)
+    from_day_on = np.cumsum([rows_by_day[day] for day in reversed(days)])[::-1]
+    stray = (np.diff(days) > 30) & (from_day_on[1:] < 0.01 * from_day_on[0])
+    return days[int(stray.argmax())] if stray.any() else days[-1]

@@ -1,0 +1,74 @@
+"""Runs the engine over a data set, and writes the result in the order of its rows."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fraudband.engine import Decisions, Engine
+from fraudband.errors import FraudbandError
+from fraudband.files.database import literal, open_database
+from fraudband.files.dataset import Chunk, Dataset
+from fraudband.files.output import whole_file
+from fraudband.progress import SILENT, Progress
+from fraudband.scorer import result_columns
+
+# A leading quote keeps a spreadsheet from running an id as a formula.
+_AS_TEXT = r"regexp_replace(id, '^([=+\-@\t\r])', '''\1') AS id"
+
+
+def score_dataset(
+    engine: Engine, dataset: Dataset, progress: Progress = SILENT
+) -> Iterator[tuple[Chunk, Decisions]]:
+    done = 0
+    for chunk in dataset.chunks():
+        engine.featurizer.reports.add(chunk.reports)
+        yield chunk, engine.decide(chunk.batch)
+        done += chunk.batch.size
+        progress("Scoring", done, dataset.size)
+
+
+def write_scores(engine: Engine, dataset: Dataset, path: Path, progress: Progress = SILENT) -> int:
+    """Return how many transactions were flagged."""
+    if (kind := path.suffix.lower()) not in (".csv", ".parquet"):
+        raise FraudbandError(f"name the output .parquet or .csv, not {path.name}")
+    direct = kind == ".parquet" and dataset.is_sorted
+    flagged = 0
+
+    def tables() -> Iterator[pa.RecordBatch]:
+        nonlocal flagged
+        for chunk, decisions in score_dataset(engine, dataset, progress):
+            flagged += int(decisions.flagged.sum())
+            columns = {"id": chunk.ids, **result_columns(engine.model, decisions)}
+            yield pa.record_batch(columns if direct else columns | {"row": chunk.rows})
+
+    with whole_file(path) as draft:
+        schema = _write_parquet(tables(), draft)
+        if not direct:
+            is_text = kind == ".csv" and schema.field("id").type == pa.string()
+            fields = f"{_AS_TEXT if is_text else 'id'}, * EXCLUDE (id, row)"
+            order = "" if dataset.is_sorted else "ORDER BY row"
+            with open_database() as database:
+                database.execute(f"CREATE TABLE scores AS FROM read_parquet({literal(draft)})")
+                database.execute(
+                    f"COPY (SELECT {fields} FROM scores {order}) TO {literal(draft)} "
+                    f"(FORMAT {kind[1:]}, USE_TMP_FILE false)"
+                )
+    return flagged
+
+
+def _write_parquet(tables: Iterable[pa.RecordBatch], path: Path) -> pa.Schema:
+    first = next(tables := iter(tables))
+    with (
+        pq.ParquetWriter(path, first.schema, use_dictionary=False) as writer,
+        ThreadPoolExecutor(1) as background,
+    ):
+        writing = background.submit(lambda: None)
+        for table in chain([first], tables):
+            writing.result()
+            writing = background.submit(writer.write_batch, table)
+        writing.result()
+    return first.schema

@@ -1,0 +1,110 @@
+"""The model file: one ONNX graph from feature rows to logits, and what it takes to use it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fraudband.arrays import F32, F64, Array
+from fraudband.config import Config, validated
+from fraudband.errors import FraudbandError
+from fraudband.features.featurizer import Vocabulary, feature_names
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
+import onnxruntime
+
+FORMAT_VERSION = 1
+FORMAT_KEY, METADATA_KEY = "fraudband.format", "fraudband.metadata"
+INPUT, OUTPUT = "features", "logit"
+
+_CACHED_ROWS = 512  # a slice whose activations stay in the processor's cache
+
+
+class FeatureProfile(msgspec.Struct):
+    """One feature among the latest training rows."""
+
+    name: str
+    importance: float  # its share of the effect on the logits of the top-scoring rows
+    typical: float | None
+    edges: list[float]
+    shares: list[float]  # of rows up to each edge, then above the last, then missing
+
+
+class Provenance(msgspec.Struct):
+    fraudband_version: str
+    method: str
+    seed: int
+    trained_at: float
+    first_time: float
+    last_time: float
+    rows: int
+    frauds: int
+
+
+class Metadata(msgspec.Struct):
+    version: str  # a digest of graph and configuration, which alerts carry as `model`
+    config: dict[str, Any]
+    features: list[FeatureProfile]
+    vocabulary: dict[str, list[str]]
+    optional_numbers: list[str]  # numeric columns that had blanks in training
+    reference: list[float]
+    score_scale: float
+    validation: dict[str, float]
+    provenance: Provenance
+
+
+class Model:
+    def __init__(self, content: bytes, origin: str = "the model") -> None:
+        self.content = content
+        self._session = _open_session(content, origin)
+        self.metadata = _read_metadata(self._session.get_modelmeta().custom_metadata_map, origin)
+        self.version = self.metadata.version
+        self.config = validated(Config, self.metadata.config, origin)
+        self.vocabulary = Vocabulary(self.metadata.vocabulary)
+        if [feature.name for feature in self.metadata.features] != feature_names(self.config):
+            raise FraudbandError(f"{origin} lists other features than its columns give; retrain it")
+        if not np.isfinite(self.logits(np.zeros((1, len(self.metadata.features)), np.float32))):
+            raise FraudbandError(f"{origin} is damaged: it gives no number; copy or train it again")
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Model":
+        return cls(Path(path).read_bytes(), str(path))
+
+    def logits(self, features: F32) -> F32:
+        logits = np.empty(len(features), np.float32)
+        for start in range(0, len(features), _CACHED_ROWS):
+            rows = features[start : start + _CACHED_ROWS]
+            count = len(rows)
+            # A lone row takes another matrix kernel, whose rounding differs in the last bit.
+            if count == 1:
+                rows = rows.repeat(2, axis=0)
+            logits[start : start + count] = self._session.run([OUTPUT], {INPUT: rows})[0][:count, 0]
+        return logits
+
+    def scores(self, logits: Array) -> F64:
+        """Logits on the scale of 0 to 1000, in float64 so that the top ones stay apart."""
+        return 500 * (1 + np.tanh(logits.astype(np.float64) / (2 * self.metadata.score_scale)))
+
+
+def _open_session(content: bytes, origin: str) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 4
+    try:
+        return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    except Exception:  # onnxruntime's errors share no base class of their own
+        raise FraudbandError(f"{origin} is not a whole ONNX file; copy or train it again") from None
+
+
+def _read_metadata(entries: dict[str, str], origin: str) -> Metadata:
+    if FORMAT_KEY not in entries:
+        raise FraudbandError(f"{origin} was not written by `fraudband train`")
+    if entries[FORMAT_KEY] != str(FORMAT_VERSION):
+        raise FraudbandError(f"{origin} is in a newer format than this release reads; upgrade")
+    try:
+        return msgspec.json.decode(entries.get(METADATA_KEY, ""), type=Metadata)
+    except msgspec.DecodeError as error:
+        raise FraudbandError(f"{origin} is damaged ({error}); copy or train it again") from None

@@ -1,0 +1,1 @@
+"""From messages and tables to column batches, under one set of rules."""

@@ -1,0 +1,92 @@
+"""Cards become tokens: `tok_<key id>_<keyed hash>`, then `_<last four>` for a full card number.
+
+Key id and hash are spelled in the letters a to p, so that no scanner takes them for a card number.
+"""
+
+import hashlib
+import re
+
+import numpy as np
+
+from fraudband.arrays import I64, U64, Bools, Bytes, kernel, leaf_kernel
+from fraudband.records.text import Text, siphash, trim
+
+_PREFIX = np.frombuffer(b"tok_", np.uint8)
+_TOKEN = re.compile(r"tok_[a-p]{8}_[a-p]{16}(_\d{4})?")
+_HEX_TO_LETTERS = str.maketrans("0123456789abcdef", "abcdefghijklmnop")
+_SHORTEST_NUMBER, _LONGEST_NUMBER = 12, 19
+
+
+class Tokenizer:
+    """Without a secret, keys only tell cards apart in memory and tokens of any key id pass."""
+
+    def __init__(self, secret: str | None = None) -> None:
+        digest = hashlib.blake2b((secret or "").encode(), person=b"fraudband card").digest()
+        self._key = np.frombuffer(digest[:16], "<u8").copy()
+        self._id = int.from_bytes(digest[16:20]) if secret else -1
+        self.key_id = digest[16:20].hex().translate(_HEX_TO_LETTERS)
+
+    def keys(self, cards: Text) -> tuple[U64, Bools]:
+        """Each card's key (0 where missing), and which rows hold a token of another secret."""
+        return _card_keys(*cards, self._key, self._id)
+
+    def token(self, card: str, key: int) -> str | None:
+        """The text to publish for a card whose key is known."""
+        if not card or _TOKEN.fullmatch(card):
+            return card or None
+        token = f"tok_{self.key_id}_{f'{key:016x}'.translate(_HEX_TO_LETTERS)}"
+        digits = re.sub(r"[ -]", "", card)
+        is_number = digits.isascii() and digits.isdigit() and len(digits) >= _SHORTEST_NUMBER
+        return f"{token}_{digits[-4:]}" if is_number else token
+
+
+def last_four(token: str | None) -> str | None:
+    return token[-4:] if token and token[-1].isdigit() else None
+
+
+@leaf_kernel
+def _letters(data: Bytes, start: int, count: int) -> tuple[np.uint64, bool]:
+    value, valid = np.uint64(0), True
+    for at in range(start, start + count):
+        valid &= 97 <= data[at] <= 112
+        value = (value << np.uint64(4)) | np.uint64((data[at] - 97) & 15)
+    return value, valid
+
+
+@leaf_kernel
+def _ungroup(data: Bytes, start: int, end: int, digits: Bytes) -> int:
+    """Copy the digits of a card number written with spaces or hyphens; 0 if it is not one."""
+    count = 0
+    for at in range(start, end):
+        if 48 <= data[at] <= 57 and count < _LONGEST_NUMBER:
+            digits[count] = data[at]
+            count += 1
+        elif data[at] != 32 and data[at] != 45:
+            return 0
+    return count if count >= _SHORTEST_NUMBER else 0
+
+
+@kernel
+def _card_keys(data: Bytes, starts: I64, ends: I64, key: U64, key_id: int) -> tuple[U64, Bools]:
+    keys = np.zeros(len(starts), np.uint64)
+    foreign = np.zeros(len(starts), np.bool_)
+    digits = np.empty(_LONGEST_NUMBER, np.uint8)
+    for row in range(len(starts)):
+        start, end = trim(data, starts[row], ends[row])
+        if start == end:
+            continue
+        is_token = end - start == 29 or end - start == 34
+        for at in range(len(_PREFIX)):
+            is_token = is_token and data[start + at] == _PREFIX[at]
+        if is_token:
+            token_id, id_valid = _letters(data, start + 4, 8)
+            keys[row], hash_valid = _letters(data, start + 13, 16)
+            if id_valid and hash_valid:
+                foreign[row] = key_id >= 0 and np.int64(token_id) != key_id
+                continue
+        count = _ungroup(data, start, end, digits)
+        if count:
+            keys[row] = siphash(digits, 0, count, key[0], key[1])
+        else:
+            keys[row] = siphash(data, start, end, key[0], key[1])
+    return keys, foreign

@@ -1,0 +1,120 @@
+"""The engine for Python callers."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+import msgspec
+import numpy as np
+
+from fraudband.arrays import Array
+from fraudband.engine import Decisions, Engine
+from fraudband.errors import FraudbandError
+from fraudband.model import Model
+from fraudband.records.batch import to_batch
+from fraudband.records.labels import read_labels
+from fraudband.records.messages import MessageDecoder
+from fraudband.records.tokens import Tokenizer
+from fraudband.threshold import Outcome
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Decision(NamedTuple):
+    id: int | str
+    logit: float
+    score: float
+    threshold: float
+    flagged: bool
+
+
+def result_columns(model: Model, decisions: Decisions) -> dict[str, Array]:
+    return {
+        "logit": decisions.logit,
+        "score": model.scores(decisions.logit),
+        "threshold": model.scores(decisions.threshold),
+        "flagged": decisions.flagged,
+    }
+
+
+class Scorer:
+    """Scores transactions in the order given, remembering each card and holding the band.
+
+    One thread at a time may use it. What it refuses changes nothing that it remembers.
+    """
+
+    def __init__(
+        self, model: str | Path | Model, *, secret: str | None = None, **band: float | str
+    ) -> None:
+        """`band` may set alpha, beta, window, target and repeats.
+
+        `secret` is only needed to match card numbers with tokens made from them.
+        """
+        self._model = model if isinstance(model, Model) else Model.load(model)
+        self._engine, self._tokenizer = Engine(self._model, band), Tokenizer(secret)
+        self._columns, self._scored = self._model.config.columns, 0
+        optional = self._model.metadata.optional_numbers
+        self._decoder = MessageDecoder(self._columns, self._tokenizer, optional)
+        self._encode = msgspec.json.Encoder(enc_hook=_plain_value).encode
+
+    @overload
+    def score(self, transactions: Mapping[str, Any]) -> Decision: ...
+    @overload
+    def score(self, transactions: object) -> "pa.Table": ...
+    def score(self, transactions: object) -> "Decision | pa.Table":
+        """Decide on one transaction given as a dict, or on a pandas, polars or Arrow table.
+
+        A table is scored in order of time, and answered with an Arrow table in its own order.
+        """
+        if not isinstance(transactions, Mapping):
+            return self._score_table(transactions)
+        decoded = self._decoder.decode([self._encode(transactions)])
+        if decoded.faults:
+            raise FraudbandError(decoded.faults[0].detail)
+        _, logit, threshold, outcome, _ = self._engine.decide(decoded.batch)
+        given = self._decoder.ids(decoded)[0]
+        self._scored += 1
+        score, least = self._model.scores(np.concatenate([logit, threshold])).tolist()
+        id_ = self._scored - 1 if given is None else given
+        return Decision(id_, logit.item(), score, least, outcome.item() >= Outcome.FLAGGED)
+
+    def report(self, label: Mapping[str, Any]) -> None:
+        """Take in a fraud report or its reversal, shaped like a message on the labels topic."""
+        if not self._model.config.labels:
+            raise FraudbandError("this model reads no fraud reports; train it with [labels]")
+        reports, faults = read_labels([self._encode(label)], self._model.config, self._tokenizer)
+        if faults:
+            raise FraudbandError(faults[0].detail)
+        self._engine.featurizer.reports.add(reports)
+
+    def _score_table(self, transactions: object) -> "pa.Table":
+        import pyarrow as pa  # slow to import, and of no use to those who pass dicts
+
+        from fraudband.records.tables import BadCell, standardised, to_cells
+
+        table = standardised(pa.table(transactions), self._columns)
+        batch, faults = to_batch(to_cells(table, self._columns), self._columns, self._tokenizer)
+        if faults:
+            raise BadCell(min(faults), faults[min(faults)].detail)
+        order = np.argsort(batch.time, kind="stable")
+        ids = table[self._columns.id] if self._columns.id else self._scored + np.arange(batch.size)
+        self._scored += batch.size
+        pieces = [
+            pa.table(result_columns(self._model, self._engine.decide(batch.take(rows))))
+            for rows in np.array_split(order, batch.size // 8192 + 1)
+        ]
+        return pa.concat_tables(pieces).take(np.argsort(order)).add_column(0, "id", pa.array(ids))
+
+
+def _plain_value(value: Any) -> object:
+    """The scalars of NumPy and pandas, which a row taken from a table is made of."""
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, np.datetime64):
+        return str(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise FraudbandError(f"a transaction cannot hold a {type(value).__name__}")

@@ -1,0 +1,103 @@
+"""Features enter the network as ramps: each rises from -1 to 1 between two of a feature's values.
+
+With edges at quantiles of both classes, a few ramps cope with any scale and skew, give fine steps
+where fraud lies, and bound what an outlier can do.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from fraudband.arrays import F32, I64, Array, kernel
+from fraudband_trainer.sample import Rows
+
+MISSING = np.float32(-1e18)  # stands in for NaN, below every ramp
+
+_DETAILED_FEATURES, _DETAILED_RAMPS, _PLAIN_RAMPS = 12, 8, 3
+_FRAUDS_PER_RAMP = 50
+
+
+class Ramps(NamedTuple):
+    centre: F32  # per feature; taken off first, so that float32 keeps small steps on large values
+    feature: I64
+    slope: F32
+    offset: F32
+
+    def __call__(self, features: F32) -> F32:
+        return _encode(features, *self)
+
+    def only(self, kept: Array) -> "Ramps":
+        return Ramps(self.centre, self.feature[kept], self.slope[kept], self.offset[kept])
+
+
+def ramps_between(edges: dict[int, Array], width: int, missing: list[int]) -> Ramps:
+    """A ramp between each two neighbouring edges, and one per feature that may be `missing`."""
+    centre = np.zeros(width, np.float32)
+    spans = [(feature, float(MISSING) / 2, float(MISSING) / 4) for feature in missing]
+    for feature, values in edges.items():
+        centre[feature] = values[len(values) // 2]
+        centred = values.astype(np.float64) - centre[feature]
+        spans += [(feature, *pair) for pair in pairwise(centred)]
+    features, low, high = np.array(spans, np.float64).reshape(-1, 3).T
+    slope, offset = 2 / (high - low), -(high + low) / (high - low)
+    return Ramps(centre, features.astype(np.int64), slope.astype("f4"), offset.astype("f4"))
+
+
+def fit_ramps(rows: Rows, numbers: int, has_amount: bool, rng: np.random.Generator) -> Ramps:
+    """Ramps for the first `numbers` features, finest on those that tell the classes apart."""
+    frauds, others = (
+        rows.features[rng.permutation(np.flatnonzero(members))[:most], :numbers]
+        for members, most in ((rows.fraud, 10_000), (~rows.fraud, 20_000))
+    )
+    divergence = [_divergence(frauds[:, at], others[:, at]) for at in range(numbers)]
+    affordable = max(len(frauds) // _FRAUDS_PER_RAMP, _PLAIN_RAMPS)
+    counts = np.full(numbers, _PLAIN_RAMPS)
+    counts[np.argsort(divergence)[::-1][:_DETAILED_FEATURES]] = min(_DETAILED_RAMPS, affordable)
+    if has_amount:
+        counts[0] = min(3 * _DETAILED_RAMPS, affordable)
+    edges = {at: _edges(frauds[:, at], others[:, at], counts[at]) for at in range(numbers)}
+    blank = np.isnan(np.concatenate([frauds, others]))
+    patterns = {np.packbits(blank[:, at]).tobytes(): at for at in range(numbers) if blank[:, at].any()}
+    usable = {at: values for at, values in edges.items() if len(values) > 1}
+    return ramps_between(usable, rows.features.shape[1], sorted(patterns.values()))
+
+
+def _edges(frauds: F32, others: F32, count: int) -> Array:
+    frauds, others = frauds[~np.isnan(frauds)], others[~np.isnan(others)]
+    classes = [values for values in (frauds, others) if len(values)]
+    if not classes:
+        return np.empty(0)
+    mixed = np.concatenate([np.quantile(values, np.linspace(0, 1, 1001)) for values in classes])
+    if len(distinct := np.unique(np.concatenate(classes))) <= count + 1:
+        return distinct
+    # A value that most rows share, such as "no reports", would use up all the edges.
+    values, repeats = np.unique(mixed, return_counts=True)
+    spread = np.repeat(values, np.minimum(repeats, max(len(values) // (2 * count), 1)))
+    edges = np.unique(np.quantile(spread, np.linspace(0.005, 0.995, count + 1)).astype(np.float32))
+    apart = np.append(True, np.diff(edges) > 1e-4 * (np.abs(edges[1:]) * 0.01 + 0.01))
+    return edges[apart] if apart.sum() > 1 else distinct[[0, -1]]
+
+
+def _divergence(frauds: F32, others: F32) -> float:
+    frauds, others = (np.nan_to_num(values, nan=MISSING) for values in (frauds, others))
+    edges = np.unique(np.quantile(frauds, np.linspace(0, 1, 17)[1:-1]))
+    p, q = (np.bincount(np.searchsorted(edges, v), minlength=16) + 0.5 for v in (frauds, others))
+    return float(np.sum(p / p.sum() * np.log(p / p.sum() * q.sum() / q)))
+
+
+@kernel
+def _encode(features: F32, centre: F32, feature: I64, slope: F32, offset: F32) -> F32:
+    encoded = np.empty((len(features), len(feature)), np.float32)
+    centred = np.empty(len(centre), np.float32)
+    one = np.float32(1)
+    for row in range(len(features)):
+        for at in range(len(centre)):
+            value = features[row, at]
+            centred[at] = MISSING if np.isnan(value) else value - centre[at]
+        out = encoded[row]
+        for ramp in range(len(feature)):
+            out[ramp] = centred[np.uint32(feature[ramp])]
+        for ramp in range(len(feature)):
+            out[ramp] = min(max(out[ramp] * slope[ramp] + offset[ramp], -one), one)
+    return encoded

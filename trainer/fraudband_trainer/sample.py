@@ -1,0 +1,115 @@
+"""The feature pass over a data set, kept in memory as rows to train on."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from fraudband.arrays import F32, F64, Array, Bools
+from fraudband.config import Config
+from fraudband.errors import mask_cards
+from fraudband.features.featurizer import Featurizer, Vocabulary
+from fraudband.files.dataset import Dataset
+from fraudband.pauc import pauc
+from fraudband.progress import SILENT, Progress
+from fraudband.records.tables import UNKNOWN
+
+# Beyond this many, legitimate rows are thinned and weighted back. Every fraud is kept.
+MOST_ROWS = 1_500_000
+_RAREST_CATEGORY, _LARGEST_VOCABULARY = 20, 1000
+
+
+class Rows(NamedTuple):
+    """Labelled feature rows, in order of time."""
+
+    features: F32
+    fraud: Bools
+    weight: F64  # how many transactions each row stands for
+    gain: F64  # what catching it is worth: 0 if legitimate, else 1 or its amount
+    time: F64
+
+    @property
+    def size(self) -> int:
+        return len(self.fraud)
+
+    def take(self, rows: Array | slice) -> "Rows":
+        return Rows._make(column[rows] for column in self)
+
+    def pauc(self, logits: Array, alpha: float, beta: float) -> float:
+        return pauc(logits, self.gain, alpha, beta, self.weight)
+
+
+@dataclass
+class Omissions:
+    """Rows that have no label to learn from or be judged by."""
+
+    immature: int = 0
+    unlabelled: int = 0
+
+    def usable(self, labels: Array, times: F64, wanted: Bools, mature_until: float) -> Bools:
+        mature, labelled = times <= mature_until, labels != UNKNOWN
+        self.immature += int((wanted & ~mature).sum())
+        self.unlabelled += int((wanted & mature & ~labelled).sum())
+        usable: Bools = wanted & mature & labelled
+        return usable
+
+    def notes(self) -> list[str]:
+        reasons = {"younger than labels.maturity": self.immature, "with no label": self.unlabelled}
+        return [f"Left out {count:,} rows {why}." for why, count in reasons.items() if count]
+
+
+@dataclass
+class Sample:
+    config: Config
+    rows: Rows
+    vocabulary: dict[str, list[str]]
+    transactions: int  # before thinning
+    omissions: Omissions = field(default_factory=Omissions)
+
+
+def collect(
+    dataset: Dataset,
+    until: float = np.inf,
+    seed: int = 0,
+    by_amount: bool = False,
+    progress: Progress = SILENT,
+) -> Sample:
+    dataset.require_labels()
+    config, rng = dataset.config, np.random.default_rng(seed)
+    featurizer, omissions = Featurizer(config), Omissions()
+    kept_share = min(1.0, MOST_ROWS / max(dataset.size_before(until), 1))
+    counts: dict[str, Counter[str]] = {name: Counter() for name in config.columns.categorical}
+    pieces, keys, done, transactions = [], [], 0, 0
+    for chunk in dataset.chunks():
+        batch, fraud = chunk.batch, chunk.labels == 1
+        featurizer.reports.add(chunk.reports)
+        features = featurizer.advance(batch)
+        usable = omissions.usable(chunk.labels, batch.time, batch.time < until, dataset.mature_until)
+        transactions += int(usable.sum())
+        kept = usable & (fraud | (rng.random(batch.size) < kept_share))
+        weight = chunk.weights / np.where(fraud, 1, kept_share)
+        gain = fraud * (np.abs(batch.amount) if by_amount else 1.0)
+        pieces.append(Rows(features, fraud, weight, gain, batch.time).take(kept))
+        keys.append(batch.keys[kept])
+        for name, seen in counts.items():
+            tally = pc.value_counts(chunk.table[name].filter(kept)).flatten()
+            seen.update(dict(zip(*(column.to_pylist() for column in tally), strict=True)))
+        done += batch.size
+        progress("Reading", done, dataset.size)
+        if batch.time[-1] >= until:
+            break
+    rows = Rows._make(map(np.concatenate, zip(*pieces, strict=True)))
+    vocabulary = {name: _common_values(seen) for name, seen in counts.items()}
+    Vocabulary(vocabulary).fill(np.concatenate(keys), rows.features)
+    return Sample(config, rows, vocabulary, transactions, omissions)
+
+
+def _common_values(counts: Counter[str]) -> list[str]:
+    common = [
+        value
+        for value, count in counts.items()
+        if value and count >= _RAREST_CATEGORY and mask_cards(value) == value
+    ]
+    return sorted(common, key=lambda value: (-counts[value], value))[:_LARGEST_VOCABULARY]
