@@ -110,6 +110,10 @@ class Band(Section):
         """The rejection rate to aim for in the long run."""
         return (self.alpha + self.beta) / 2 if self.target is None else self.target
 
+    def alerts_per_day(self, transactions_per_day: float) -> dict[str, float]:
+        rates = {"alpha": self.alpha, "target": self.mean_rate, "beta": self.beta}
+        return {name: float(rate * transactions_per_day) for name, rate in rates.items()}
+
     def overridden(self, changes: Mapping[str, Any]) -> "Band":
         """This band with run-time settings laid over it."""
         kept = self.model_dump()

@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fraudband.arrays import F32, I32, Bools, Bytes
 from fraudband.config import Config
 from fraudband.errors import FraudbandError
 from fraudband.features.featurizer import Featurizer
 from fraudband.model import Model
 from fraudband.records.batch import Batch
-from fraudband.threshold import Outcome, Threshold
+from fraudband.threshold import Threshold, is_flagged
 
 
 class Decisions(NamedTuple):
@@ -23,7 +21,7 @@ class Decisions(NamedTuple):
 
     @property
     def flagged(self) -> Bools:
-        return self.outcome >= np.uint8(Outcome.FLAGGED)
+        return is_flagged(self.outcome)
 
 
 class Engine:

@@ -4,6 +4,7 @@ With edges at quantiles of both classes, a few ramps cope with any scale and ske
 where fraud lies, and bound what an outlier can do.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from fraudband_trainer.sample import Rows
 
 MISSING = np.float32(-1e18)  # stands in for NaN, below every ramp
 
-_DETAILED_FEATURES, _DETAILED_RAMPS, _PLAIN_RAMPS = 12, 8, 3
+_DETAILED_FEATURES, _DETAILED_RAMPS, _PLAIN_RAMPS = 24, 8, 3
 _FRAUDS_PER_RAMP = 50
 
 
@@ -61,6 +62,17 @@ def fit_ramps(rows: Rows, numbers: int, has_amount: bool, rng: np.random.Generat
     patterns = {np.packbits(blank[:, at]).tobytes(): at for at in range(numbers) if blank[:, at].any()}
     usable = {at: values for at, values in edges.items() if len(values) > 1}
     return ramps_between(usable, rows.features.shape[1], sorted(patterns.values()))
+
+
+def plain_scaling(rows: Rows, features: Sequence[int]) -> Ramps:
+    """One ramp per chosen feature, across nearly all that either class takes."""
+    edges = {}
+    for at in features:
+        column = rows.features[:, at]
+        ends = [np.nanquantile(column[part], [0.01, 0.99]) for part in (rows.fraud, ~rows.fraud)]
+        low, high = np.nanmin(ends), np.nanmax(ends)
+        edges[at] = np.array([low, high if high > low else low + max(abs(low), 1)])
+    return ramps_between(edges, rows.features.shape[1], [])
 
 
 def _edges(frauds: F32, others: F32, count: int) -> Array:

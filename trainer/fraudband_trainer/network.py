@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fraudband.arrays import F32, I64, Bools, leaf_kernel
 from fraudband_trainer.encoding import Ramps
 
+Activation = Literal["Relu", "Tanh"]
 CATEGORY_SIGNAL = np.float32(2)  # as large a step as a ramp's, from -1 to 1
 
 
@@ -18,21 +19,7 @@ class Network:
     weights: list[F32]
     biases: list[F32]
     embeddings: list[F32]  # per category column, what each value adds to the first hidden layer
-    activation: Literal["Relu", "Tanh"] = "Relu"
-
-    @classmethod
-    def random(
-        cls, ramps: Ramps, hidden: tuple[int, ...], vocabularies: list[int], rng: np.random.Generator
-    ) -> "Network":
-        sizes = [len(ramps.feature), *hidden, 1]
-        weights = [
-            rng.standard_normal((fan_in, fan_out), np.float32) / np.float32(max(fan_in, 1) ** 0.5)
-            for fan_in, fan_out in pairwise(sizes)
-        ]
-        biases = [np.zeros(size, np.float32) for size in sizes[1:]]
-        biases[-1] -= 2
-        embeddings = [np.zeros((size + 1, hidden[0]), np.float32) for size in vocabularies]
-        return cls(ramps, weights, biases, embeddings)
+    activation: Activation
 
     @property
     def parameters(self) -> list[F32]:
@@ -66,13 +53,14 @@ class Network:
 
     def gradients(self, features: F32, signals: list[F32], by_logit: F32) -> list[F32]:
         """The gradient for each of `parameters`, given the loss's gradient for each logit."""
-        assert self.activation == "Relu", "the paper's networks are evolved, not differentiated"
         error, weights, biases = by_logit[:, None], [], []
         for layer in reversed(range(len(self.weights))):
             weights.append(signals[layer].T @ error)
             biases.append(error.sum(axis=0))
             if layer > 0:
-                error = (error @ self.weights[layer].T) * (signals[layer] > 0)
+                signal = signals[layer]
+                slope = signal > 0 if self.activation == "Relu" else 1 - signal * signal
+                error = (error @ self.weights[layer].T) * slope
         embeddings = [np.zeros_like(table) for table in self.embeddings]
         for table, values in zip(embeddings, self._categories(features), strict=True):
             _add_rows(table, values, CATEGORY_SIGNAL * error)
@@ -84,6 +72,26 @@ class Network:
 
     def _categories(self, features: F32) -> I64:
         return features[:, features.shape[1] - len(self.embeddings) :].T.astype(np.int64)
+
+
+class Shape(NamedTuple):
+    """A network before it has weights."""
+
+    ramps: Ramps
+    hidden: tuple[int, ...]
+    vocabularies: tuple[int, ...] = ()
+    activation: Activation = "Relu"
+
+    def random(self, rng: np.random.Generator) -> Network:
+        sizes = [len(self.ramps.feature), *self.hidden, 1]
+        weights = [
+            rng.standard_normal((fan_in, fan_out), np.float32) / np.float32(max(fan_in, 1) ** 0.5)
+            for fan_in, fan_out in pairwise(sizes)
+        ]
+        biases = [np.zeros(size, np.float32) for size in sizes[1:]]
+        biases[-1] -= 2
+        embeddings = [np.zeros((size + 1, self.hidden[0]), np.float32) for size in self.vocabularies]
+        return Network(self.ramps, weights, biases, embeddings, self.activation)
 
 
 @leaf_kernel

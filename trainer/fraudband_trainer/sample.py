@@ -37,6 +37,13 @@ class Rows(NamedTuple):
     def take(self, rows: Array | slice) -> "Rows":
         return Rows._make(column[rows] for column in self)
 
+    def split(self) -> tuple["Rows", "Rows"]:
+        """Earlier rows, and the latest fifth for validation, moved so that both have frauds."""
+        frauds = np.flatnonzero(self.fraud)
+        earliest, latest = frauds[len(frauds) * 3 // 5], frauds[len(frauds) * 17 // 20]
+        cut = int(np.clip(self.size * 4 // 5, earliest, latest))
+        return self.take(slice(cut)), self.take(slice(cut, None))
+
     def pauc(self, logits: Array, alpha: float, beta: float) -> float:
         return pauc(logits, self.gain, alpha, beta, self.weight)
 

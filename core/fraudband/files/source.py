@@ -154,7 +154,7 @@ class Source:
         for at, (name, convert) in enumerate(self._converters.items()):
             column = TextColumn(self._database, table, f"c{at}", name)
             match convert:
-                case tables.as_numbers:
+                case tables.as_numbers | tables.as_scores:
                     self._fields_sql[name] = column.numbers(self._semicolons)
                 case tables.as_times:
                     self._fields_sql[name] = column.times(self._semicolons)

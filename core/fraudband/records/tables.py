@@ -148,6 +148,14 @@ def as_labels(column: pa.Array, name: str) -> pa.Array:
     return pa.array(meanings, pa.int8()).take(place)
 
 
+def as_scores(column: pa.Array, name: str) -> pa.Array:
+    """Another system's score, or its flag in any spelling of a label."""
+    try:
+        return as_numbers(column, name)
+    except BadCell:
+        return as_labels(column, name).cast(pa.float64())
+
+
 def _is_text(column: pa.Array) -> bool:
     kind = getattr(column.type, "value_type", column.type)
     return kind in (pa.string(), pa.large_string(), pa.string_view())

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from fraudband.arrays import F64, I64, Bytes, kernel, leaf_kernel
+from fraudband.config import Columns
 from fraudband.errors import FraudbandError
 from fraudband.records.text import Text, trim
 
@@ -24,7 +25,10 @@ def read_times(numbers: F64, text: Text) -> F64:
     return times
 
 
-def parse_time(text: str) -> float:
+def parse_time(text: str, columns: Columns | None = None) -> float:
+    """A time that the user typed, to select rows with these `columns` by."""
+    if columns and not columns.time:
+        raise FraudbandError("rows cannot be chosen by time without one; set columns.time")
     time = float(read_times(np.full(1, np.nan), Text.of([text]))[0])
     if np.isnan(time):
         raise FraudbandError(f"{text!r} is not a time; write {SPELLINGS}")

@@ -1,0 +1,292 @@
+"""The port on kafka-python."""
+
+import ssl
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from itertools import chain
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import kafka
+import numpy as np
+from kafka import errors
+from kafka.admin import ConfigResource
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.structs import MemberState
+
+from fraudband_daemon.kafka.port import (
+    NO_RECORDS,
+    AccessDenied,
+    BrokerError,
+    Committed,
+    Message,
+    Rebalance,
+    Records,
+)
+from fraudband_daemon.settings import KafkaSettings
+
+_Result = TypeVar("_Result")
+
+
+class _Connection:
+    """What all of a driver's clients share."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.settings, self.timeout_ms = settings, round(1000 * settings.timeout_seconds)
+        self.config: dict[str, Any] = {
+            "bootstrap_servers": settings.bootstrap_servers.replace(" ", "").split(","),
+            "bootstrap_timeout_ms": self.timeout_ms,
+            "client_id": "fraudband",
+            "reconnect_backoff_max_ms": 1000,
+            "security_protocol": settings.security_protocol,
+        }
+        if "SSL" in settings.security_protocol:
+            context = self.config["ssl_context"] = ssl.create_default_context(cafile=settings.ssl_ca_file)
+            if certificate := settings.ssl_certificate_file:
+                context.load_cert_chain(certificate, settings.ssl_key_file, settings.key_password() or "")
+        if "SASL" in settings.security_protocol:
+            self.config["sasl_mechanism"] = settings.sasl_mechanism
+            self.config["sasl_plain_username"] = settings.sasl_username
+            self.config["sasl_plain_password"] = settings.password()
+
+    def consumer(self, **more: Any) -> Any:
+        with self.errors():
+            return kafka.KafkaConsumer(
+                **self.config,
+                allow_auto_create_topics=False,
+                auto_offset_reset="earliest",
+                enable_auto_commit=False,
+                isolation_level="read_committed",
+                fetch_max_wait_ms=250,
+                fetch_max_bytes=8 << 20,
+                max_partition_fetch_bytes=4 << 20,
+                metrics_enabled=False,
+                **more,
+            )
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (errors.KafkaError, OSError) as error:
+            address, kind = self.settings.bootstrap_servers, type(error).__name__
+            detail = str(error) if kind in str(error) else f"{kind} {error}"
+            if "Authorization" in kind:
+                raise AccessDenied(f"Kafka at {address} refused: {detail}") from None
+            raise BrokerError(f"Kafka at {address}: {detail}") from None
+
+    def in_time(self, call: Callable[[], _Result]) -> _Result:
+        """For calls that take no timeout. One that overruns is left to a thread that nobody awaits."""
+        outcome: Future[_Result] = Future()
+
+        def attempt() -> None:
+            try:
+                outcome.set_result(call())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=attempt, daemon=True).start()
+        with self.errors():
+            return outcome.result(self.timeout_ms / 1000)
+
+
+class KafkaPython:
+    name = "kafka-python"
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        connection = self._connection = _Connection(settings)
+        with connection.errors():
+            self._admin = kafka.KafkaAdminClient(**connection.config, request_timeout_ms=connection.timeout_ms)
+
+    def partition_count(self, topic: str) -> int | None:
+        found = self._connection.in_time(lambda: self._admin.describe_topics([topic]))[0]
+        if found["error_code"] == errors.UnknownTopicOrPartitionError.errno:
+            return None
+        with self._connection.errors():
+            if found["error_code"]:
+                raise errors.for_code(found["error_code"])(topic)
+        return len(found["partitions"])
+
+    def create_topic(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
+        wanted = {topic: {"num_partitions": partitions or -1, "configs": dict(config)}}
+        with self._connection.errors(), suppress(errors.TopicAlreadyExistsError):
+            self._admin.create_topics(wanted)
+
+    def topic_config(self, topic: str) -> dict[str, str]:
+        with self._connection.errors():
+            found = self._admin.describe_configs([ConfigResource("TOPIC", topic)], config_filter="all")
+        return {name: entry["value"] for name, entry in found["topic"][topic].items()}
+
+    def first_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
+        return self._offsets(topic, partitions, kafka.OffsetSpec.EARLIEST)
+
+    def end_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
+        return self._offsets(topic, partitions, kafka.OffsetSpec.LATEST)
+
+    def reader(self, topic: str) -> "_Reader":
+        return _Reader(self._connection, topic, self._connection.consumer())
+
+    def member(self, group: str, topic: str, join: bool = True) -> "_Member":
+        return _Member(self._connection, group, topic, join)
+
+    def writer(self, transactional_id: str | None = None) -> "_Writer":
+        return _Writer(self._connection, transactional_id)
+
+    def close(self) -> None:
+        self._admin.close()
+
+    def _offsets(self, topic: str, partitions: Collection[int], spec: Any) -> dict[int, int]:
+        wanted = {kafka.TopicPartition(topic, partition): spec for partition in partitions}
+        level = kafka.IsolationLevel.READ_COMMITTED
+        found = self._connection.in_time(lambda: self._admin.list_partition_offsets(wanted, level))
+        return {place.partition: answer.offset for place, answer in found.items()}
+
+
+class _Consumer:
+    def __init__(self, connection: _Connection, topic: str, consumer: Any) -> None:
+        self._connection, self._topic, self._consumer = connection, topic, consumer
+
+    def poll(self, most: int, timeout: float) -> Records:
+        with self._connection.errors():
+            # With no time at all, it returns before looking at what it has fetched.
+            by_partition = self._consumer.poll(max(1000 * timeout, 1), most)
+        found = list(chain.from_iterable(by_partition.values()))
+        if not found:
+            return NO_RECORDS
+        partitions = np.array([place.partition for place in by_partition], np.int32)
+        return Records(
+            list(map(attrgetter("value"), found)),
+            partitions.repeat(list(map(len, by_partition.values()))),
+            np.fromiter(map(attrgetter("offset"), found), np.int64, len(found)),
+            lambda at: found[at].key,
+            lambda at: found[at].timestamp / 1000,
+        )
+
+    def seek(self, partition: int, offset: int) -> None:
+        self._consumer.seek(self._place(partition), offset)
+
+    def close(self) -> None:
+        with suppress(BrokerError):
+            self._connection.in_time(lambda: self._consumer.close(autocommit=False, timeout_ms=2000))
+
+    def _place(self, partition: int) -> Any:
+        return kafka.TopicPartition(self._topic, partition)
+
+
+class _Reader(_Consumer):
+    def assign(self, offsets: Mapping[int, int]) -> None:
+        self._consumer.assign(list(map(self._place, offsets)))
+        for partition, offset in offsets.items():
+            self.seek(partition, offset)
+
+    def position(self, partition: int) -> int:
+        with self._connection.errors():
+            return self._consumer.position(self._place(partition), self._connection.timeout_ms) or 0
+
+    def pause(self, partitions: Collection[int]) -> None:
+        self._consumer.pause(*map(self._place, partitions))
+
+
+class _Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, connection: _Connection, group: str, topic: str, join: bool) -> None:
+        session = connection.settings.session_ms
+        consumer = connection.consumer(
+            group_id=group,
+            partition_assignment_strategy=[CooperativeStickyAssignor],
+            session_timeout_ms=session,
+            heartbeat_interval_ms=min(session // 6, 1000),
+        )
+        super().__init__(connection, topic, consumer)
+        self._rebalance, self.joined = Rebalance(), False
+        self.ticket: object = None if join else consumer.group_metadata()
+        if join:
+            consumer.subscribe([topic], listener=self)
+
+    def poll(self, most: int, timeout: float) -> Records:
+        records = super().poll(most, timeout)
+        # A join that completes between two polls is thrown away and made again, so stay with it.
+        if not records and self._consumer.group_metadata().state != MemberState.STABLE:
+            records = super().poll(most, 1.0)
+        ticket = self._consumer.group_metadata()
+        # An expelled member's ticket names nobody, and the broker lets that through unchecked.
+        if ticket.state == MemberState.STABLE and ticket.generation_id >= 0:
+            self.ticket, self.joined = ticket, True
+        return records
+
+    def rebalance(self) -> Rebalance:
+        changes, self._rebalance = self._rebalance, Rebalance()
+        return changes
+
+    def committed(self, partitions: Collection[int]) -> dict[int, Committed]:
+        timeout = self._connection.timeout_ms
+        with self._connection.errors():
+            found = {p: self._consumer.committed(self._place(p), True, timeout) for p in partitions}
+        return {p: Committed(at.offset, at.metadata or "") for p, at in found.items() if at}
+
+    def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
+        self._rebalance.gained.update(place.partition for place in assigned)
+
+    def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
+        self._rebalance.lose([place.partition for place in revoked])
+
+
+class _Writer:
+    def __init__(self, connection: _Connection, transactional_id: str | None) -> None:
+        self._connection = connection
+        with connection.errors():
+            self._producer = kafka.KafkaProducer(
+                **connection.config,
+                transactional_id=transactional_id,
+                transaction_timeout_ms=connection.settings.transaction_ms,
+                allow_auto_create_topics=False,
+                max_block_ms=connection.timeout_ms,
+                batch_size=256 << 10,
+                linger_ms=100,  # every send ends in a flush
+                retry_backoff_ms=10,
+                metrics_enabled=False,
+            )
+        if transactional_id:
+            try:
+                connection.in_time(self._producer.init_transactions)
+            except Exception:
+                self.close()
+                raise
+
+    def begin(self) -> None:
+        with self._connection.errors():
+            self._producer.begin_transaction()
+
+    def send(self, messages: Sequence[Message]) -> int:
+        timeout, offset = self._connection.timeout_ms / 1000, -1
+        with self._connection.errors():
+            # The producer's queue has no bound of its own.
+            for start in range(0, len(messages), 50_000):
+                sent = [
+                    self._producer.send(topic, value, key, partition=partition)
+                    for topic, value, key, partition in messages[start : start + 50_000]
+                ]
+                self._producer.flush(timeout)
+                for failed in (future for future in sent if not future.succeeded()):
+                    failed.get(timeout)
+                offset = sent[-1].get(timeout).offset
+        return offset
+
+    def commit(self, topic: str, offsets: Mapping[int, Committed], ticket: object) -> None:
+        if ticket is None:
+            raise BrokerError("this worker is not a member of its group")
+        places = {
+            kafka.TopicPartition(topic, partition): kafka.OffsetAndMetadata(*committed)
+            for partition, committed in offsets.items()
+        }
+
+        def finish() -> None:
+            self._producer.send_offsets_to_transaction(places, ticket)
+            self._producer.commit_transaction()
+
+        self._connection.in_time(finish)
+
+    def close(self) -> None:
+        with suppress(errors.KafkaError):
+            self._producer.close(0)

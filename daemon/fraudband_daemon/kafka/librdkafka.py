@@ -1,0 +1,320 @@
+"""The port on confluent-kafka."""
+
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import confluent_kafka as rd
+import numpy as np
+from confluent_kafka import admin
+
+from fraudband.errors import FraudbandError
+from fraudband_daemon.kafka.port import (
+    NO_RECORDS,
+    AccessDenied,
+    BrokerError,
+    Committed,
+    Message,
+    Rebalance,
+    Records,
+)
+from fraudband_daemon.settings import KafkaSettings
+
+log = logging.getLogger("librdkafka")
+
+
+class _Connection:
+    """What all of a driver's clients share."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.settings, self.timeout = settings, settings.timeout_seconds
+        self._refusal: str | None = None
+
+    def config(self, **more: Any) -> dict[str, Any]:
+        settings = self.settings
+        uses_sasl = "SASL" in settings.security_protocol
+        config = {
+            "bootstrap.servers": settings.bootstrap_servers,
+            "client.id": "fraudband",
+            "logger": log,
+            "error_cb": self._note,
+            "allow.auto.create.topics": False,
+            "socket.nagle.disable": True,
+            "reconnect.backoff.max.ms": 1000,
+            "retry.backoff.ms": 2,
+            "security.protocol": settings.security_protocol,
+            "ssl.ca.location": settings.ssl_ca_file and str(settings.ssl_ca_file),
+            "ssl.certificate.location": settings.ssl_certificate_file and str(settings.ssl_certificate_file),
+            "ssl.key.location": settings.ssl_key_file and str(settings.ssl_key_file),
+            "ssl.key.password": settings.key_password(),
+            "sasl.mechanism": settings.sasl_mechanism if uses_sasl else None,
+            "sasl.username": settings.sasl_username,
+            "sasl.password": settings.password(),
+        } | {name.replace("_", "."): value for name, value in more.items()}
+        return {name: value for name, value in config.items() if value is not None}
+
+    def consumer(self, group: str, **more: Any) -> rd.Consumer:
+        config = self.config(
+            group_id=group,
+            enable_auto_commit=False,
+            enable_auto_offset_store=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            fetch_queue_backoff_ms=2,
+            fetch_wait_max_ms=250,
+            fetch_error_backoff_ms=100,
+            **more,
+        )
+        with self.errors():
+            return rd.Consumer(config)
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except rd.KafkaException as failure:
+            error, address = failure.args[0], self.settings.bootstrap_servers
+            if "AUTHORIZATION_FAILED" in error.name() or error.code() == rd.KafkaError._INVALID_ARG:
+                raise AccessDenied(f"Kafka at {address} refused: {error.str()}") from None
+            raise BrokerError(f"Kafka at {address}: {self._refusal or error.str()}") from None
+
+    def _note(self, error: rd.KafkaError) -> None:
+        """A failed handshake reaches callers only as a timeout, so keep its cause."""
+        if error.code() in (rd.KafkaError._AUTHENTICATION, rd.KafkaError._SSL):
+            self._refusal = error.str()
+
+
+class Librdkafka:
+    name = "librdkafka"
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._connection = _Connection(settings)
+        self._timeout = settings.timeout_seconds
+        with self._connection.errors():
+            self._admin = admin.AdminClient(self._connection.config())
+
+    def partition_count(self, topic: str) -> int | None:
+        with self._asking():
+            found = self._admin.list_topics(topic, timeout=self._timeout).topics[topic]
+            if found.error and found.error.code() == rd.KafkaError.UNKNOWN_TOPIC_OR_PART:
+                return None
+            if found.error:
+                raise rd.KafkaException(found.error)
+            return len(found.partitions)
+
+    def create_topic(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
+        wanted = admin.NewTopic(topic, partitions or -1, -1, config=dict(config))
+        with self._asking():
+            try:
+                self._admin.create_topics([wanted], request_timeout=self._timeout)[topic].result()
+            except rd.KafkaException as failure:
+                if failure.args[0].code() != rd.KafkaError.TOPIC_ALREADY_EXISTS:
+                    raise
+
+    def topic_config(self, topic: str) -> dict[str, str]:
+        resource = admin.ConfigResource(admin.ResourceType.TOPIC, topic)
+        with self._asking():
+            answers = self._admin.describe_configs([resource], request_timeout=self._timeout)
+            return {name: entry.value for name, entry in answers[resource].result().items()}
+
+    def first_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
+        return self._offsets(topic, partitions, admin.OffsetSpec.earliest())
+
+    def end_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
+        return self._offsets(topic, partitions, admin.OffsetSpec.latest())
+
+    def reader(self, topic: str) -> "_Reader":
+        return _Reader(self._connection, topic)
+
+    def member(self, group: str, topic: str, join: bool = True) -> "_Member":
+        return _Member(self._connection, group, topic, join)
+
+    def writer(self, transactional_id: str | None = None) -> "_Writer":
+        return _Writer(self._connection, transactional_id)
+
+    def close(self) -> None:
+        self._admin.poll(0)
+
+    def _offsets(self, topic: str, partitions: Collection[int], spec: Any) -> dict[int, int]:
+        if not partitions:
+            return {}
+        with self._asking():
+            answers = self._admin.list_offsets(
+                {rd.TopicPartition(topic, partition): spec for partition in partitions},
+                isolation_level=rd.IsolationLevel.READ_COMMITTED,
+                request_timeout=self._timeout,
+            )
+            return {place.partition: answer.result().offset for place, answer in answers.items()}
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        with self._connection.errors():
+            try:
+                yield
+            finally:
+                self._admin.poll(0)  # delivers log lines and connection errors
+
+
+class _Consumer:
+    def __init__(self, connection: _Connection, topic: str, consumer: rd.Consumer) -> None:
+        self._connection, self._topic, self._consumer = connection, topic, consumer
+
+    def poll(self, most: int, timeout: float) -> Records:
+        with self._connection.errors():
+            # `consume` waits out its whole timeout, so wait with `poll`.
+            found: list[Any] = self._consumer.consume(most, 0)
+            if not found and timeout and (first := self._consumer.poll(timeout)) is not None:
+                found = [first, *self._consumer.consume(most - 1, 0)]
+            if any(map(rd.Message.error, found)):
+                found = [message for message in found if not _is_passing_error(message)]
+        if not found:
+            return NO_RECORDS
+        return Records(
+            list(map(rd.Message.value, found)),
+            np.fromiter(map(rd.Message.partition, found), np.int32, len(found)),
+            np.fromiter(map(rd.Message.offset, found), np.int64, len(found)),
+            lambda at: found[at].key(),
+            lambda at: found[at].timestamp()[1] / 1000,
+        )
+
+    def close(self) -> None:
+        with suppress(rd.KafkaException):
+            self._consumer.close()
+
+    def _places(self, partitions: Collection[int]) -> list[rd.TopicPartition]:
+        return [rd.TopicPartition(self._topic, partition) for partition in partitions]
+
+
+def _is_passing_error(message: rd.Message) -> bool:
+    """librdkafka mends these by itself. Records polled beside one must still be delivered."""
+    if (error := message.error()) is None:
+        return False
+    if "AUTHORIZATION_FAILED" in error.name():
+        raise rd.KafkaException(error)
+    if error.fatal() or error.code() in (rd.KafkaError._BAD_COMPRESSION, rd.KafkaError._BAD_MSG):
+        raise FraudbandError(f"Kafka's consumer cannot go on: {error.str()}")
+    log.warning("%s", error.str())
+    return True
+
+
+class _Reader(_Consumer):
+    def __init__(self, connection: _Connection, topic: str) -> None:
+        # librdkafka wants a group's name even where it never joins or commits.
+        super().__init__(connection, topic, connection.consumer(connection.settings.group))
+        self._starts: Mapping[int, int] = {}
+
+    def assign(self, offsets: Mapping[int, int]) -> None:
+        self._starts = offsets
+        with self._connection.errors():
+            self._consumer.assign([rd.TopicPartition(self._topic, *at) for at in offsets.items()])
+
+    def position(self, partition: int) -> int:
+        reached = self._consumer.position(self._places([partition]))[0].offset
+        return max(reached, self._starts[partition])
+
+    def pause(self, partitions: Collection[int]) -> None:
+        self._consumer.pause(self._places(partitions))
+
+
+class _Member(_Consumer):
+    def __init__(self, connection: _Connection, group: str, topic: str, join: bool) -> None:
+        session = connection.settings.session_ms
+        consumer = connection.consumer(
+            group,
+            partition_assignment_strategy="cooperative-sticky",
+            session_timeout_ms=session,
+            heartbeat_interval_ms=min(session // 6, 1000),
+        )
+        super().__init__(connection, topic, consumer)
+        self._rebalance, self.joined = Rebalance(), False
+        self.ticket: object = None if join else consumer.consumer_group_metadata()
+        if join:
+            consumer.subscribe([topic], on_assign=self._gain, on_revoke=self._lose, on_lost=self._lose)
+
+    def rebalance(self) -> Rebalance:
+        changes, self._rebalance = self._rebalance, Rebalance()
+        return changes
+
+    def committed(self, partitions: Collection[int]) -> dict[int, Committed]:
+        with self._connection.errors():
+            found = self._consumer.committed(self._places(partitions), self._connection.timeout)
+            for error in filter(None, (place.error for place in found)):
+                raise rd.KafkaException(error)
+        return {p.partition: Committed(p.offset, p.metadata or "") for p in found if p.offset >= 0}
+
+    def seek(self, partition: int, offset: int) -> None:
+        with self._connection.errors():
+            self._consumer.seek(rd.TopicPartition(self._topic, partition, offset))
+
+    def _gain(self, consumer: rd.Consumer, places: list[rd.TopicPartition]) -> None:
+        self._rebalance.gained.update(place.partition for place in places)
+        ticket = consumer.consumer_group_metadata()
+        # An expelled member's ticket names nobody, and the broker lets that through unchecked.
+        if consumer.memberid():
+            self.ticket, self.joined = ticket, True
+
+    def _lose(self, consumer: rd.Consumer, places: list[rd.TopicPartition]) -> None:
+        self._rebalance.lose([place.partition for place in places])
+
+
+class _Writer:
+    def __init__(self, connection: _Connection, transactional_id: str | None) -> None:
+        self._connection, self._timeout = connection, connection.timeout
+        config = connection.config(
+            transactional_id=transactional_id,
+            transaction_timeout_ms=connection.settings.transaction_ms if transactional_id else None,
+            enable_idempotence=True,
+            partitioner="murmur2_random",
+        )
+        self._failure: rd.KafkaError | None = None
+        self._last_offset = -1
+        with connection.errors():
+            self._producer = rd.Producer(config)
+            if transactional_id:
+                self._producer.init_transactions(self._timeout)
+
+    def begin(self) -> None:
+        with self._connection.errors():
+            self._producer.begin_transaction()
+
+    def send(self, messages: Sequence[Message]) -> int:
+        produce, last = self._producer.produce, len(messages) - 1
+        with self._connection.errors():
+            for at, (topic, value, key, partition) in enumerate(messages):
+                place = -1 if partition is None else partition
+                report = self._note_offset if at == last else self._check
+                try:
+                    produce(topic, value, key, place, report)
+                except BufferError:
+                    self._flush()
+                    produce(topic, value, key, place, report)
+            self._flush()
+        return self._last_offset
+
+    def commit(self, topic: str, offsets: Mapping[int, Committed], ticket: object) -> None:
+        if ticket is None:
+            raise BrokerError("this worker is not a member of its group")
+        places = [rd.TopicPartition(topic, at, *committed) for at, committed in offsets.items()]
+        with self._connection.errors():
+            self._producer.send_offsets_to_transaction(places, ticket, self._timeout)
+            self._producer.commit_transaction(self._timeout)
+
+    def close(self) -> None:
+        with suppress(rd.KafkaException):
+            self._producer.purge(blocking=False)
+            self._producer.poll(0)
+        del self._producer
+
+    def _flush(self) -> None:
+        if self._producer.flush(self._timeout) and not self._failure:
+            self._failure = rd.KafkaError(rd.KafkaError._TIMED_OUT, "messages were not delivered")
+        if self._failure:
+            raise rd.KafkaException(self._failure)
+
+    def _check(self, error: rd.KafkaError | None, message: rd.Message) -> None:
+        self._failure = self._failure or error
+
+    def _note_offset(self, error: rd.KafkaError | None, message: rd.Message) -> None:
+        self._check(error, message)
+        self._last_offset = message.offset() or 0

@@ -1,0 +1,171 @@
+"""What the daemon needs of Kafka. Drivers translate these calls and decide nothing.
+
+Every call gives up after `kafka.timeout` with a BrokerError. Readers see committed records only.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from fraudband.arrays import I32, I64, Array
+from fraudband.errors import FraudbandError
+
+MAX_RECORD_BYTES = 900_000  # leaves room under a default broker's limit of about a megabyte
+
+
+class BrokerError(FraudbandError):
+    """A call failed, and may or may not have taken effect. Trying again may work."""
+
+
+class AccessDenied(FraudbandError):
+    """The broker refused our credentials or rights. Trying again will not help."""
+
+
+class Message(NamedTuple):
+    topic: str
+    value: bytes | None
+    key: bytes | None = None
+    partition: int | None = None  # else by the key's murmur2 hash, as Java does
+
+
+class Committed(NamedTuple):
+    offset: int  # of the next record to read
+    note: str = ""
+
+
+class Span(NamedTuple):
+    first: int
+    end: int  # exclusive
+
+
+@dataclass(frozen=True)
+class Records:
+    """Records of one topic, by column. Keys and timestamps are rarely needed, so are fetched."""
+
+    values: Sequence[bytes | None]
+    partitions: I32
+    offsets: I64
+    key: Callable[[int], bytes | None]
+    timestamp: Callable[[int], float]  # seconds since 1970
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def where(self, wanted: Array) -> "Records":
+        if wanted.all():
+            return self
+        rows = np.flatnonzero(wanted).tolist()
+        return Records(
+            [self.values[row] for row in rows],
+            self.partitions[rows],
+            self.offsets[rows],
+            lambda at: self.key(rows[at]),
+            lambda at: self.timestamp(rows[at]),
+        )
+
+    def spans(self) -> dict[int, Span]:
+        """The offsets that each partition's records cover."""
+        starts = np.flatnonzero(np.diff(self.partitions, prepend=-1))
+        ends = np.append(starts[1:], len(self)) - 1
+        partitions = self.partitions[starts].tolist()
+        firsts = dict(zip(partitions[::-1], self.offsets[starts[::-1]].tolist(), strict=True))
+        lasts = dict(zip(partitions, self.offsets[ends[: len(starts)]].tolist(), strict=True))
+        return {partition: Span(firsts[partition], last + 1) for partition, last in lasts.items()}
+
+
+NO_RECORDS = Records([], np.empty(0, np.int32), np.empty(0, np.int64), lambda _: None, lambda _: 0)
+
+
+@dataclass
+class Rebalance:
+    """What changed since it was last asked. A partition in both was lost, then gained again."""
+
+    lost: set[int] = field(default_factory=set)
+    gained: set[int] = field(default_factory=set)
+
+    def lose(self, partitions: Collection[int]) -> None:
+        self.lost.update(partitions)
+        self.gained.difference_update(partitions)
+
+
+class Reader(Protocol):
+    """Reads chosen partitions of one topic, outside any group."""
+
+    def assign(self, offsets: Mapping[int, int]) -> None: ...
+
+    def poll(self, most: int, timeout: float) -> Records:
+        """Whatever has arrived; waits only while that is nothing."""
+
+    def position(self, partition: int) -> int:
+        """The next offset to read, which moves past markers and aborted records too."""
+
+    def pause(self, partitions: Collection[int]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Member(Protocol):
+    """A group's consumer of one topic. A gained partition starts at its committed offset."""
+
+    def poll(self, most: int, timeout: float) -> Records:
+        """As a Reader's. Partitions change hands only inside this call."""
+
+    def rebalance(self) -> Rebalance: ...
+
+    @property
+    def joined(self) -> bool:
+        """Whether the group has given this member an assignment, even an empty one."""
+
+    @property
+    def ticket(self) -> object:
+        """Proof of membership as of the last poll. A commit with an outdated one fails."""
+
+    def committed(self, partitions: Collection[int]) -> dict[int, Committed]:
+        """Waits until no Kafka transaction that could change the answer is open."""
+
+    def seek(self, partition: int, offset: int) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    """After any error, close it. A new one with the same id aborts what this one left open."""
+
+    def begin(self) -> None: ...
+
+    def send(self, messages: Sequence[Message]) -> int:
+        """Waits until the broker has them all, and returns the last one's offset."""
+
+    def commit(self, topic: str, offsets: Mapping[int, Committed], ticket: object) -> None:
+        """Commit what was sent since `begin`, together with the group's offsets."""
+
+    def close(self) -> None: ...
+
+
+class Kafka(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def partition_count(self, topic: str) -> int | None:
+        """None if there is no such topic."""
+
+    def create_topic(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
+        """Does nothing if it exists. Without a count, the broker's default applies."""
+
+    def topic_config(self, topic: str) -> dict[str, str]: ...
+
+    def first_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]: ...
+
+    def end_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
+        """Just past the last record that is committed or aborted."""
+
+    def reader(self, topic: str) -> Reader: ...
+
+    def member(self, group: str, topic: str, join: bool = True) -> Member:
+        """One that does not join can still read the group's offsets, and commit them unfenced."""
+
+    def writer(self, transactional_id: str | None = None) -> Writer: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,134 @@
+"""A real Apache Kafka on loopback, for `make kafka`, the tests and the benchmarks."""
+
+import base64
+import hashlib
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+POM = Path(__file__).with_name("pom.xml")
+_COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+
+
+class UnavailableError(Exception):
+    """Java, Maven or the jars cannot be had."""
+
+
+def jars(pom: Path = POM) -> Path:
+    """The folder of a pom's runtime dependencies, fetched by Maven on first use."""
+    folder = POM.parents[1] / ".kafka" / hashlib.sha256(pom.read_bytes()).hexdigest()[:12]
+    for program in ("java",) if folder.is_dir() else ("java", "mvn"):
+        if not shutil.which(program):
+            raise UnavailableError(f"`{program}` is not installed; Kafka needs Java 17+ and Maven")
+    if not folder.is_dir():
+        draft = folder.with_suffix(".part")
+        options = ["-q", "-B", "-f", str(pom), "-DincludeScope=runtime", f"-DoutputDirectory={draft}"]
+        fetch = subprocess.run(["mvn", *options, _COPY], capture_output=True, text=True)
+        if fetch.returncode:
+            raise UnavailableError(f"Maven could not fetch Kafka's jars: {fetch.stdout[:300]}")
+        draft.rename(folder)
+    return folder
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+class Broker:
+    """One node that is both broker and controller, with its data in a temporary folder."""
+
+    def __init__(
+        self,
+        port: int | None = None,
+        properties: Mapping[str, object] | None = None,
+        listeners: Mapping[str, str] | None = None,
+        format_options: Sequence[str] = (),
+    ) -> None:
+        """`listeners` maps the names of further listeners to their security protocols."""
+        self._java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
+        self._java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
+        protocols = {"PLAIN": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
+        self._ports = {name: free_port() for name in protocols} | ({"PLAIN": port} if port else {})
+        self.addresses = {name: f"127.0.0.1:{number}" for name, number in self._ports.items()}
+        self.address = self.addresses["PLAIN"]
+        self.folder = Path(tempfile.mkdtemp(prefix="kafka-"))
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "log.dirs": self.folder / "data",
+            "listeners": ",".join(f"{name}://{at}" for name, at in self.addresses.items()),
+            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
+            "inter.broker.listener.name": "PLAIN",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.bootstrap.servers": self.addresses["CONTROLLER"],
+            "auto.create.topics.enable": "false",
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+            "offsets.topic.num.partitions": 1,
+            "offsets.topic.replication.factor": 1,
+            "transaction.state.log.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
+            **(properties or {}),
+        }
+        self._file = self.folder / "server.properties"
+        self._file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        options = ["--standalone", f"--cluster-id={cluster}", f"--config={self._file}", *format_options]
+        tool = [*self._java, "kafka.tools.StorageTool", "format", *options]
+        if (formatted := subprocess.run(tool, capture_output=True, text=True)).returncode:
+            raise UnavailableError(f"Kafka does not run on this Java: {formatted.stderr[-300:]}")
+
+    def start(self) -> None:
+        log = self.folder / "broker.log"
+        with log.open("ab") as output:
+            command = [*self._java, "kafka.Kafka", str(self._file)]
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, cwd=self.folder)
+        deadline = time.monotonic() + 120
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self._ports["PLAIN"])) == 0:
+                    return
+            time.sleep(0.1)
+        self.process.kill()
+        raise RuntimeError(f"Kafka did not start:\n{log.read_text()[-3000:]}")
+
+    def stop(self) -> None:
+        """A clean shutdown, after which `start` finds the data as it was."""
+        self.process.terminate()
+        self.process.wait(60)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.folder)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with Broker(int(sys.argv[1]) if sys.argv[1:] else 9092) as broker:
+            print(f"Kafka is listening on {broker.address}. Ctrl-C stops it.", flush=True)
+            broker.process.wait()
+    except UnavailableError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        pass
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""A network as an ONNX graph that any runtime can score a feature row with."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from fraudband.arrays import Array
+from fraudband.model import FORMAT_KEY, FORMAT_VERSION, INPUT, METADATA_KEY, OUTPUT, Metadata
+from fraudband_trainer.encoding import MISSING
+from fraudband_trainer.network import CATEGORY_SIGNAL, Network
+
+# onnx's defaults are newer than onnxruntime accepts.
+_IR_VERSION, _OPSET = 10, 21
+
+
+def export(network: Network, metadata: Metadata) -> bytes:
+    """The model file's content. `metadata.version` is filled in here."""
+    graph = _graph(network)
+    digest = hashlib.sha256(graph.SerializeToString() + msgspec.json.encode(metadata.config))
+    # The letter in front keeps a spreadsheet or a card scanner from reading it as a number.
+    metadata = msgspec.structs.replace(metadata, version=f"m{digest.hexdigest()[:10]}")
+    opsets = [helper.make_opsetid("", _OPSET)]
+    model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=opsets, producer_name="fraudband")
+    entries = {FORMAT_KEY: str(FORMAT_VERSION), METADATA_KEY: msgspec.json.encode(metadata).decode()}
+    helper.set_model_props(model, entries)
+    onnx.checker.check_model(model, full_check=True)
+    content: bytes = model.SerializeToString()
+    return content
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def __call__(self, operator: str, *inputs: str | Array | np.float32, **attributes: Any) -> str:
+        output = f"{operator.lower()}_{len(self.nodes)}"
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def _constant(self, value: Array | np.float32) -> str:
+        self.constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}"))
+        return self.constants[-1].name
+
+
+def _graph(network: Network) -> onnx.GraphProto:
+    add, ramps = _Builder(), network.ramps
+    width, count = len(ramps.centre), len(ramps.feature)
+    centred = add("Sub", INPUT, ramps.centre)
+    filled = add("Where", add("IsNaN", centred), MISSING, centred)
+    # A product with a mostly empty matrix is several times faster than Gather on columns.
+    slopes = np.zeros((width, count), np.float32)
+    slopes[ramps.feature, np.arange(count)] = ramps.slope
+    signal = add("Clip", add("Gemm", filled, slopes, ramps.offset), np.float32(-1), np.float32(1))
+    for layer, (weights, bias) in enumerate(zip(network.weights, network.biases, strict=True)):
+        if layer:
+            signal = add(network.activation, signal)
+        signal = add("Gemm", signal, weights, bias)
+        for place, table in enumerate([] if layer else network.embeddings, width - len(network.embeddings)):
+            value = add("Cast", add("Gather", INPUT, np.array(place), axis=1), to=TensorProto.INT64)
+            signal = add("Add", signal, add("Gather", CATEGORY_SIGNAL * table, value))
+    add.nodes[-1].output[0] = OUTPUT
+    inputs = [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["rows", width])]
+    outputs = [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["rows", 1])]
+    return helper.make_graph(add.nodes, "fraudband", inputs, outputs, add.constants)

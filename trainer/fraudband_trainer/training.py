@@ -1,0 +1,112 @@
+"""From DATA and a configuration to a model file."""
+
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fraudband.config import Config
+from fraudband.features.featurizer import feature_groups, feature_names
+from fraudband.files.dataset import open_dataset
+from fraudband.files.output import write_whole
+from fraudband.model import Metadata, Model, Provenance
+from fraudband.pauc import perfect_pauc
+from fraudband.progress import SILENT, Progress
+from fraudband.records.times import parse_time
+from fraudband.records.tokens import Tokenizer
+from fraudband.quantiles import reference_of
+from fraudband_trainer.checks import check
+from fraudband_trainer.default import Fitted, fit_default
+from fraudband_trainer.evolution import Evolution
+from fraudband_trainer.export import export
+from fraudband_trainer.paper import fit_paper
+from fraudband_trainer.profiles import importances, profile_features
+from fraudband_trainer.sample import Sample, collect
+
+Method = Literal["default", "paper-pauc", "paper-mse"]
+
+
+class Options(NamedTuple):
+    """How to train. `hidden` and `curve` belong to the paper's methods."""
+
+    method: Method = "default"
+    seed: int = 0
+    maximise: Literal["count", "amount"] = "count"
+    hidden: int = 10
+    curve: Literal["rejection", "roc"] = "rejection"
+
+
+class Trained(NamedTuple):
+    model: Model
+    notes: list[str]  # what the user should know of their data
+
+    def save(self, path: str | Path) -> None:
+        write_whole(path, self.model.content)
+
+
+def train(
+    data: str | Path,
+    config: Config | str | Path,
+    options: Options = Options(),  # noqa: B008 (it is immutable)
+    *,
+    until: str | float | None = None,
+    labels: str | Path | None = None,
+    secret: str | None = None,
+    progress: Progress = SILENT,
+) -> Trained:
+    """Train on a file, glob or folder. `until` is exclusive, and `labels` a file joined by id."""
+    config = config if isinstance(config, Config) else Config.load(config)
+    end = np.inf if until is None else parse_time(str(until), config.columns)
+    with open_dataset(data, config, Tokenizer(secret), labels) as dataset:
+        sample = collect(dataset, end, options.seed, options.maximise == "amount", progress)
+    return train_on(sample, options, progress)
+
+
+def train_on(sample: Sample, options: Options, progress: Progress = SILENT) -> Trained:
+    notes = sample.omissions.notes() + check(sample)
+    # The matrices are too small to gain from threads, whose number would also change the result.
+    with threadpool_limits(1):
+        if options.method == "default":
+            fitted = fit_default(sample, options.seed, progress)
+        else:
+            plan = Evolution("mse" if options.method == "paper-mse" else "pauc", options.hidden, options.curve)
+            fitted = fit_paper(sample, plan, options.seed, progress)
+        metadata = _describe(sample, fitted, options)
+    if fitted.validation_pauc < max(10 * sample.config.band.beta, 0.05) * metadata.validation["perfect_pauc"]:
+        notes.append("On the latest rows this model is hardly better than chance. Give it more telling columns.")
+    return Trained(Model(export(fitted.network, metadata)), notes)
+
+
+def _describe(sample: Sample, fitted: Fitted, options: Options) -> Metadata:
+    rows, config, network = sample.rows, sample.config, fitted.network
+    band, names, latest = config.band, feature_names(config), rows.split()[1]
+    importance = importances(network.logits, latest, band.beta)
+    given = range(len(names))[feature_groups(config)["given"]]
+    return Metadata(
+        version="",
+        config=config.model_dump(mode="json"),
+        features=profile_features(names, importance, latest, len(sample.vocabulary)),
+        vocabulary=sample.vocabulary,
+        optional_numbers=[names[at] for at in given if np.isnan(rows.features[:, at]).any()],
+        reference=reference_of(network.logits(latest.features), latest.weight),
+        # A trained network's alerts would otherwise crowd into the last point below 1000.
+        score_scale=4.0 if options.method == "default" else 1.0,
+        validation={
+            "pauc": fitted.validation_pauc,
+            "perfect_pauc": perfect_pauc(latest.gain, band.alpha, band.beta, latest.weight),
+            "frauds": int(latest.fraud.sum()),
+        },
+        provenance=Provenance(
+            fraudband_version=version("fraudband"),
+            method=options.method,
+            seed=options.seed,
+            trained_at=time.time(),
+            first_time=float(rows.time[0]),
+            last_time=float(rows.time[-1]),
+            rows=sample.transactions,
+            frauds=int(rows.fraud.sum()),
+        ),
+    )
