@@ -27,13 +27,19 @@ class Split(NamedTuple):
 SPLITS = {
     "sparkov": [Split("2024-09-01", "2024-09-01")],
     "handbook": [Split("2018-06-24", "2018-07-01", "2018-08-01")],
-    "ulb": [Split("73261", "73261", "120396"), Split("120396", "120396", "145248"), Split("145248", "145248")],
+    "ulb": [
+        Split("73261", "73261", "120396"),
+        Split("120396", "120396", "145248"),
+        Split("145248", "145248"),
+    ],
 }
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the folder with NAME.parquet and NAME.toml of each set")
+    parser.add_argument(
+        "data", type=Path, help="the folder with NAME.parquet and NAME.toml of each set"
+    )
     return parser
 
 

@@ -9,9 +9,9 @@ from river import anomaly
 
 from bench.common import SPLITS, arguments, default_model, print_table, seconds, spread
 from bench.scenarios import BURST, Stream, scenarios
+from fraudband import quantiles
 from fraudband.arrays import F32, Array, Bools
 from fraudband.config import Band
-from fraudband import quantiles
 from fraudband.threshold import Outcome, Threshold
 from fraudband_trainer import evaluate
 
@@ -19,7 +19,9 @@ BAND = Band()
 TARGET = BAND.mean_rate
 
 
-def source(folder: Path, name: str, since: str, until: str | None = None) -> tuple[Stream, list[float]]:
+def source(
+    folder: Path, name: str, since: str, until: str | None = None
+) -> tuple[Stream, list[float]]:
     """Logits of rows that the model has not seen, and the reference in its file."""
     model = default_model(folder, name, since)
     scored = evaluate(folder / f"{name}.parquet", model, since=since, until=until).scored
@@ -36,13 +38,17 @@ def pinned(logits: F32, reference: list[float], step: int = 250) -> Bools:
     for start in range(8 * step, len(logits), step):
         recent = logits[max(start - BAND.window, 0) : start]
         rank = round(TARGET * len(recent))
-        flagged[start : start + step] = logits[start : start + step] > np.partition(recent, -rank)[-rank]
+        flagged[start : start + step] = (
+            logits[start : start + step] > np.partition(recent, -rank)[-rank]
+        )
     return flagged
 
 
 def river_filter(logits: F32) -> Bools:
     # The scores are the model's, so only the filter's quantile is used, and it sees every one.
-    gate = anomaly.QuantileFilter(anomaly.GaussianScorer(), q=1 - TARGET, protect_anomaly_detector=False)
+    gate = anomaly.QuantileFilter(
+        anomaly.GaussianScorer(), q=1 - TARGET, protect_anomaly_detector=False
+    )
     flagged = []
     for logit in logits.tolist():
         flagged.append(gate.classify(logit))
@@ -61,7 +67,9 @@ def in_band(flagged: Bools) -> float:
 
 
 def hindsight(stream: Stream, alerts: int) -> float:
-    return float(stream.fraud[np.argpartition(-stream.logits, alerts)[:alerts]].sum() / stream.fraud.sum())
+    return float(
+        stream.fraud[np.argpartition(-stream.logits, alerts)[:alerts]].sum() / stream.fraud.sum()
+    )
 
 
 def capped_hindsight(stream: Stream, alerts: int) -> float:
@@ -76,25 +84,45 @@ def capped_hindsight(stream: Stream, alerts: int) -> float:
     return float(np.sum(caught) / stream.fraud.sum())
 
 
-def compare(stream: Stream, reference: list[float], loop: bool, seed: int) -> Iterator[list[object]]:
+def compare(
+    stream: Stream, reference: list[float], loop: bool, seed: int
+) -> Iterator[list[object]]:
     for name, (logits, fraud) in scenarios(stream, loop, seed):
         rulings = Threshold(BAND, reference).decide(logits)
         alerts = int(rulings.flagged.sum())
-        peers = (pinned(logits, reference), logits > reference_logit(reference), river_filter(logits))
-        shares = (f"{(rulings.outcome == kind).sum() / alerts:.1%}" for kind in (Outcome.FORCED, Outcome.TOPPED_UP))
+        peers = (
+            pinned(logits, reference),
+            logits > reference_logit(reference),
+            river_filter(logits),
+        )
+        shares = (
+            f"{(rulings.outcome == kind).sum() / alerts:.1%}"
+            for kind in (Outcome.FORCED, Outcome.TOPPED_UP)
+        )
         yield [
             name,
-            *(f"{f[fraud].mean():.3f}, {f.mean():.3%}, {in_band(f):.1%}" for f in (rulings.flagged, *peers)),
+            *(
+                f"{f[fraud].mean():.3f}, {f.mean():.3%}, {in_band(f):.1%}"
+                for f in (rulings.flagged, *peers)
+            ),
             *shares,
         ]
         if name == "steady":
-            best, capped = (how(Stream(logits, fraud), alerts) for how in (hindsight, capped_hindsight))
-            notes.append(f"Steady, in hindsight: {best:.3f} by a fixed threshold, {capped:.3f} under the cap")
+            best, capped = (
+                how(Stream(logits, fraud), alerts) for how in (hindsight, capped_hindsight)
+            )
+            notes.append(
+                f"Steady, in hindsight: {best:.3f} by a fixed threshold, {capped:.3f} under the cap"
+            )
         if name == "burst of 500":
-            notes.append(f"Burst rows flagged or overflowed: {(rulings.outcome[BURST] != Outcome.PASSED).sum()}")
+            notes.append(
+                f"Burst rows flagged or overflowed: {(rulings.outcome[BURST] != Outcome.PASSED).sum()}"
+            )
         if name == "waves":
             gain = rulings.flagged[fraud].sum() / peers[0][fraud].sum() - 1
-            notes.append(f"Waves: {gain:+.1%} fraud on the pinned quantile, {alerts} alerts against {peers[0].sum()}")
+            notes.append(
+                f"Waves: {gain:+.1%} fraud on the pinned quantile, {alerts} alerts against {peers[0].sum()}"
+            )
 
 
 notes: list[str] = []
@@ -107,7 +135,10 @@ def plot(stream: Stream, reference: list[float], path: Path) -> None:
     figure, (rate, level) = plt.subplots(2, sharex=True, figsize=(8, 4.5), layout="constrained")
     place = np.arange(len(logits))[::200] / 1000
     rate.axhspan(100 * BAND.alpha, 100 * BAND.beta, color="tab:green", alpha=0.12, label="band")
-    for name, flagged in (("fraudband", rulings.flagged), ("fixed threshold", logits > reference_logit(reference))):
+    for name, flagged in (
+        ("fraudband", rulings.flagged),
+        ("fixed threshold", logits > reference_logit(reference)),
+    ):
         rates = 100 * window_counts(flagged)[1::200] / BAND.window
         rate.plot(place[-len(rates) :], rates, label=name)
     rate.set(ylabel="rejection rate, %", ylim=(0, 1))
@@ -129,14 +160,29 @@ def main() -> None:
     for name, loop in (("ulb", False), ("sparkov", True)):
         stream, reference = source(options.data, name, SPLITS[name][0].train_until)
         print(f"\n{name}: recall, rejection rate, windows in the band")
-        header = ["scenario", "fraudband", "pinned quantile", "fixed", "River", "forced", "topped up"]
+        header = [
+            "scenario",
+            "fraudband",
+            "pinned quantile",
+            "fixed",
+            "River",
+            "forced",
+            "topped up",
+        ]
         print_table(header, compare(stream, reference, loop, options.seed))
         print("", *notes, sep="\n")
         notes.clear()
-    once, ours = pinned(stream.logits, reference), Threshold(BAND, reference).decide(stream.logits).flagged
-    print(f"One pass over Sparkov: {ours[stream.fraud].mean():.3f}, pinned {once[stream.fraud].mean():.3f}")
+    once, ours = (
+        pinned(stream.logits, reference),
+        Threshold(BAND, reference).decide(stream.logits).flagged,
+    )
+    print(
+        f"One pass over Sparkov: {ours[stream.fraud].mean():.3f}, pinned {once[stream.fraud].mean():.3f}"
+    )
     logits = next(scenarios(stream, True, options.seed))[1].logits
-    rates = [len(logits) / seconds(lambda: Threshold(BAND, reference).decide(logits)) for _ in range(5)]
+    rates = [
+        len(logits) / seconds(lambda: Threshold(BAND, reference).decide(logits)) for _ in range(5)
+    ]
     print(f"Decisions a second: {spread(rates)}")
     if options.plot:
         plot(stream, reference, options.plot)

@@ -7,7 +7,11 @@ from hypothesis import HealthCheck, settings
 from tools.broker import Broker, UnavailableError
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=60, database=None,
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

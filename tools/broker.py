@@ -30,7 +30,14 @@ def jars(pom: Path = POM) -> Path:
             raise UnavailableError(f"`{program}` is not installed; Kafka needs Java 17+ and Maven")
     if not folder.is_dir():
         draft = folder.with_suffix(".part")
-        options = ["-q", "-B", "-f", str(pom), "-DincludeScope=runtime", f"-DoutputDirectory={draft}"]
+        options = [
+            "-q",
+            "-B",
+            "-f",
+            str(pom),
+            "-DincludeScope=runtime",
+            f"-DoutputDirectory={draft}",
+        ]
         fetch = subprocess.run(["mvn", *options, _COPY], capture_output=True, text=True)
         if fetch.returncode:
             raise UnavailableError(f"Maven could not fetch Kafka's jars: {fetch.stdout[:300]}")
@@ -84,7 +91,12 @@ class Broker:
         self._file = self.folder / "server.properties"
         self._file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        options = ["--standalone", f"--cluster-id={cluster}", f"--config={self._file}", *format_options]
+        options = [
+            "--standalone",
+            f"--cluster-id={cluster}",
+            f"--config={self._file}",
+            *format_options,
+        ]
         tool = [*self._java, "kafka.tools.StorageTool", "format", *options]
         if (formatted := subprocess.run(tool, capture_output=True, text=True)).returncode:
             raise UnavailableError(f"Kafka does not run on this Java: {formatted.stderr[-300:]}")

@@ -1,0 +1,1 @@
+"""The `fraudband` command. Heavy imports stay inside commands, so that help is instant."""

@@ -1,5 +1,6 @@
 """What a model is told about its data and band. All of it travels inside the model file."""
 
+import hashlib
 import math
 import re
 import tomllib
@@ -73,6 +74,12 @@ class Columns(Section):
         single = (self.id, self.time, self.amount, self.card)
         return [*filter(None, single), *self.keyed, *self.numeric]
 
+    @property
+    def digest(self) -> str:
+        """The same for all configurations that read a message, and so build history, alike."""
+        roles = self.model_dump_json(exclude={"label", "reported", "weight"})
+        return hashlib.sha256(roles.encode()).hexdigest()[:10]
+
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
         names = [*self.inputs, *filter(None, (self.label, self.reported, self.weight))]
@@ -114,6 +121,18 @@ class Band(Section):
         rates = {"alpha": self.alpha, "target": self.mean_rate, "beta": self.beta}
         return {name: float(rate * transactions_per_day) for name, rate in rates.items()}
 
+    def describe(self, transactions_per_day: float | None) -> str:
+        rates = (
+            f"{100 * self.alpha:g}% to {100 * self.beta:g}% of every {self.window:,} transactions"
+        )
+        if not transactions_per_day:
+            return f"{rates}, aiming at {100 * self.mean_rate:g}%"
+        alpha, target, beta = self.alerts_per_day(transactions_per_day).values()
+        return (
+            f"{rates}; at {transactions_per_day:,.0f} a day that is {alpha:,.1f} to {beta:,.1f} "
+            f"alerts a day, aiming at {target:,.1f}"
+        )
+
     def overridden(self, changes: Mapping[str, Any]) -> "Band":
         """This band with run-time settings laid over it."""
         kept = self.model_dump()
@@ -152,6 +171,7 @@ class Labels(Section):
 
     delay: Duration = "7d"
     maturity: Duration | None = None
+    declined: bool = True  # flagged transactions are stopped, so never draw a chargeback
 
     @property
     def delay_seconds(self) -> float:

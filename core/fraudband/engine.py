@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fraudband.arrays import F32, I32, Bools, Bytes
-from fraudband.config import Config
 from fraudband.errors import FraudbandError
 from fraudband.features.featurizer import Featurizer
 from fraudband.model import Model
@@ -31,7 +30,9 @@ class Engine:
         """`band` holds the band's settings that win over any model's own."""
         self.model, self._band = model, band or {}
         self.featurizer = Featurizer(model.config)
-        self.threshold = Threshold(model.config.band.overridden(self._band), model.metadata.reference)
+        self.threshold = Threshold(
+            model.config.band.overridden(self._band), model.metadata.reference
+        )
 
     def decide(self, batch: Batch, partitions: I32 | None = None) -> Decisions:
         features = self.featurizer.advance(batch, partitions)
@@ -46,13 +47,9 @@ class Engine:
         self.model = model
 
     def require_compatible(self, model: Model) -> None:
-        if _what_state_depends_on(model.config) != _what_state_depends_on(self.model.config):
+        if not self.model.shares_state_with(model.config):
             raise FraudbandError(
                 f"model {model.version} has other [columns] or labels.delay than the running one; "
                 "deploy it with a restart"
             )
-
-
-def _what_state_depends_on(config: Config) -> object:
-    inputs = config.columns.model_dump(exclude={"label", "reported", "weight"})
-    return inputs, config.labels and config.labels.delay_seconds
+        model.config.band.overridden(self._band)

@@ -2,7 +2,7 @@
 
 import re
 
-_CARD_LIKE = re.compile(r"(?<![\d.])\d(?:[ -]?\d){11,}")
+CARD_LIKE, HIDDEN = r"\d(?:[ -]?\d){11,}", "[digits hidden]"
 
 
 class FraudbandError(Exception):
@@ -11,7 +11,7 @@ class FraudbandError(Exception):
 
 def mask_cards(text: str) -> str:
     """Hide every run of twelve or more digits, grouped or not."""
-    return _CARD_LIKE.sub("[digits hidden]", text)
+    return re.sub(CARD_LIKE, HIDDEN, text)
 
 
 def one_line(text: object) -> str:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from fraudband.arrays import F32, F64, Array
-from fraudband.config import Config, validated
+from fraudband.config import DAY, Config, validated
 from fraudband.errors import FraudbandError
 from fraudband.features.featurizer import Vocabulary, feature_names
 
@@ -42,6 +42,12 @@ class Provenance(msgspec.Struct):
     rows: int
     frauds: int
 
+    @property
+    def per_day(self) -> float | None:
+        """Transactions a day in the training data."""
+        days = (self.last_time - self.first_time) / DAY
+        return self.rows / days if days else None
+
 
 class Metadata(msgspec.Struct):
     version: str  # a digest of graph and configuration, which alerts carry as `model`
@@ -71,6 +77,13 @@ class Model:
     @classmethod
     def load(cls, path: str | Path) -> "Model":
         return cls(Path(path).read_bytes(), str(path))
+
+    def shares_state_with(self, config: Config) -> bool:
+        """Whether a model trained under `config` could go on with this one's history and reports."""
+        ours, theirs = (
+            (c.columns.digest, c.labels and c.labels.delay_seconds) for c in (self.config, config)
+        )
+        return ours == theirs
 
     def logits(self, features: F32) -> F32:
         logits = np.empty(len(features), np.float32)

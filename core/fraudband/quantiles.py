@@ -68,7 +68,9 @@ def start(reference: F64, band: Band) -> Array:
 @leaf_kernel
 def reference_logit(reference: F64, rate: float) -> float:
     rate = min(max(rate, 1e-9), 1 - 1e-9)
-    place = (np.log(rate / (1 - rate)) - REFERENCE_ODDS[0]) / (REFERENCE_ODDS[1] - REFERENCE_ODDS[0])
+    place = (np.log(rate / (1 - rate)) - REFERENCE_ODDS[0]) / (
+        REFERENCE_ODDS[1] - REFERENCE_ODDS[0]
+    )
     below = min(max(int(np.floor(place)), 0), len(reference) - 2)
     return float(reference[below] + (place - below) * (reference[below + 1] - reference[below]))
 

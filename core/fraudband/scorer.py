@@ -73,7 +73,7 @@ class Scorer:
         if decoded.faults:
             raise FraudbandError(decoded.faults[0].detail)
         _, logit, threshold, outcome, _ = self._engine.decide(decoded.batch)
-        given = self._decoder.ids(decoded)[0]
+        given = decoded.ids[0]
         self._scored += 1
         score, least = self._model.scores(np.concatenate([logit, threshold])).tolist()
         id_ = self._scored - 1 if given is None else given
@@ -83,7 +83,7 @@ class Scorer:
         """Take in a fraud report or its reversal, shaped like a message on the labels topic."""
         if not self._model.config.labels:
             raise FraudbandError("this model reads no fraud reports; train it with [labels]")
-        reports, faults = read_labels([self._encode(label)], self._model.config, self._tokenizer)
+        reports, _, faults = read_labels([self._encode(label)], self._model.config, self._tokenizer)
         if faults:
             raise FraudbandError(faults[0].detail)
         self._engine.featurizer.reports.add(reports)

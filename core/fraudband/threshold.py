@@ -83,9 +83,13 @@ class Threshold:
 
     def decide(self, logits: F32, cards: U64 | None = None) -> Rulings:
         size = len(logits)
-        rulings = Rulings(np.empty(size, np.float32), np.zeros(size, np.uint8), np.zeros(size, bool))
+        rulings = Rulings(
+            np.empty(size, np.float32), np.zeros(size, np.uint8), np.zeros(size, bool)
+        )
         cards = np.zeros(size, np.uint64) if cards is None else cards
-        _decide(self._state, self._alerts, self._quantiles, self._reference, logits, cards, *rulings)
+        _decide(
+            self._state, self._alerts, self._quantiles, self._reference, logits, cards, *rulings
+        )
         return rulings
 
     @property
@@ -170,8 +174,15 @@ def _is_repeat(state: State, alerts: Array, card: np.uint64) -> bool:
 
 @leaf_kernel
 def _decide(
-    states: Array, alerts: Array, all_learned: Array, reference: F64, logits: F32, cards: U64,
-    thresholds: F32, outcomes: Bytes, repeats: Bools,
+    states: Array,
+    alerts: Array,
+    all_learned: Array,
+    reference: F64,
+    logits: F32,
+    cards: U64,
+    thresholds: F32,
+    outcomes: Bytes,
+    repeats: Bools,
 ) -> None:
     state, learned = states[0], all_learned[0]
     oldest = state.expired % state.cap

@@ -126,7 +126,7 @@ class Settings(BaseSettings):
     state: StateSettings = StateSettings()
     metrics: MetricsSettings = MetricsSettings()
     log: LogSettings = LogSettings()
-    band: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+    band: dict[str, Any] = {}
     secret: SecretStr | None = None
     secret_file: Path | None = None
 

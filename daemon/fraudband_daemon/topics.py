@@ -28,7 +28,11 @@ def wanted_topics(settings: Settings, config: Config) -> list[Wanted]:
     topics = settings.topics
     judged = (config.labels.maturity_seconds if config.labels else 0) + (MATURED_DAYS + 2) * DAY
     # Small segments let compaction clear away old snapshots soon.
-    compacted = {"cleanup.policy": "compact", "segment.bytes": str(64 << 20), "segment.ms": "3600000"}
+    compacted = {
+        "cleanup.policy": "compact",
+        "segment.bytes": str(64 << 20),
+        "segment.ms": "3600000",
+    }
     wanted = [
         Wanted(topics.alerts, False, _kept_for(judged)),
         Wanted(topics.overflow, False, {}),
@@ -60,7 +64,9 @@ def ensure_topic(kafka: Kafka, name: str, partitions: int | None, config: Mappin
             return count
         kafka.create_topic(name, partitions, config)
     except AccessDenied as error:
-        raise AccessDenied(f"cannot see or create topic {name}; ask for it and its ACLs ({error})") from None
+        raise AccessDenied(
+            f"cannot see or create topic {name}; ask for it and its ACLs ({error})"
+        ) from None
     log.info("Created topic %s", name)
     for _ in range(200):
         with suppress(BrokerError):  # its partitions may have no leader yet
@@ -68,6 +74,12 @@ def ensure_topic(kafka: Kafka, name: str, partitions: int | None, config: Mappin
                 return count
         time.sleep(0.05)
     raise FraudbandError(f"topic {name} was created but does not answer; check the broker's log")
+
+
+def warn_of_retention(kafka: Kafka, settings: Settings, config: Config) -> None:
+    with suppress(AccessDenied):  # reading a topic's settings takes a right that scoring does not
+        for problem in retention_problems(kafka, settings, config):
+            log.warning("%s", problem)
 
 
 def retention_problems(kafka: Kafka, settings: Settings, config: Config) -> list[str]:
@@ -80,5 +92,7 @@ def retention_problems(kafka: Kafka, settings: Settings, config: Config) -> list
         if "cleanup.policy" in wanted and actual["cleanup.policy"] != "compact":
             problems.append(f"topic {name} would lose snapshots; set cleanup.policy=compact")
         elif 0 <= int(actual["retention.ms"]) < int(wanted.get("retention.ms", 0)):
-            problems.append(f"topic {name} forgets too soon; set retention.ms={wanted['retention.ms']}")
+            problems.append(
+                f"topic {name} forgets too soon; set retention.ms={wanted['retention.ms']}"
+            )
     return problems

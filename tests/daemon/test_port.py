@@ -37,7 +37,9 @@ def own():
 
 
 def values(kafka, topic):
-    return [v for records in read_spans(kafka, topic, retained(kafka, topic)) for v in records.values]
+    return [
+        v for records in read_spans(kafka, topic, retained(kafka, topic)) for v in records.values
+    ]
 
 
 def settle(members, done):
@@ -56,6 +58,7 @@ def test_topics_are_created_once_with_their_settings(kafka, topic):
     kafka.create_topic(topic, 9, {})
     assert kafka.partition_count(topic) == 4
     assert kafka.topic_config(topic)["retention.ms"] == "123456789"
+    assert kafka.rights(topic) >= {"READ", "WRITE"}
     assert kafka.partition_count(f"{topic}-missing") is None
 
 
@@ -84,7 +87,12 @@ def test_keys_go_where_java_would_put_them(kafka, topic, own):
 
 def test_only_committed_records_and_offsets_are_seen(kafka, topic, own):
     outsider = own(kafka.member(topic, topic, join=False))
-    for value, fate in [(b"kept", "commit"), (b"dropped", "abandon"), (b"kept too", "commit"), (b"last", "abandon")]:
+    for value, fate in [
+        (b"kept", "commit"),
+        (b"dropped", "abandon"),
+        (b"kept too", "commit"),
+        (b"last", "abandon"),
+    ]:
         writer = own(kafka.writer(topic))
         writer.begin()
         writer.send([Message(topic, value, partition=0)])
@@ -150,4 +158,6 @@ def test_a_tail_has_all_that_was_published_before_it_was_asked(kafka, topic, own
 def test_an_unreachable_broker_is_named(client):
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(BrokerError, match=address):
-        connect(KafkaSettings(bootstrap_servers=address, client=client, timeout="1s")).partition_count("x")
+        connect(
+            KafkaSettings(bootstrap_servers=address, client=client, timeout="1s")
+        ).partition_count("x")

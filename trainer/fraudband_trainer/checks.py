@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fraudband.arrays import Array, Bools
+from fraudband.config import Band
 from fraudband.errors import FraudbandError
 from fraudband.features.featurizer import feature_groups, feature_names
 from fraudband.pauc import average_precision
@@ -25,7 +26,12 @@ def check(sample: Sample) -> list[str]:
     names, groups = feature_names(config), feature_groups(config)
     given = [*range(len(names))[groups["given"]], *range(len(names))[groups["categories"]]]
     some = rows.take(rows.fraud | (np.arange(rows.size) % (rows.size // 50_000 + 1) == 0))
-    constant = [at for at in given if len(np.unique(rows.features[:1000, at])) == 1 and len(np.unique(rows.features[:, at])) == 1]
+    constant = [
+        at
+        for at in given
+        if len(np.unique(rows.features[:1000, at])) == 1
+        and len(np.unique(rows.features[:, at])) == 1
+    ]
     if len(constant) == len(given) and not config.columns.card and not config.columns.entities:
         raise FraudbandError("no configured column ever changes; name others under [columns]")
     for at in given:
@@ -33,7 +39,7 @@ def check(sample: Sample) -> list[str]:
         if at in constant:
             lack = "has no value that recurs, or only one" if is_category else "never changes"
             notes.append(f"Column {names[at]!r} {lack}, so it is of no use to the model.")
-        elif _spells_out(column, some.fraud):
+        elif spells_out(column, some.fraud):
             raise FraudbandError(
                 f"column {names[at]!r} gives the label away, and will not be known when a "
                 "transaction is scored; take it out of [columns]"
@@ -46,6 +52,12 @@ def check(sample: Sample) -> list[str]:
     return notes
 
 
+def beats_chance(pauc: float, perfect: float, band: Band) -> bool:
+    """Chance catches the band's mean rate of the fraud. A useful model does many times better."""
+    chance = (band.alpha + band.beta) / 2
+    return pauc > chance + 0.1 * (perfect - chance)
+
+
 def _check_size(sample: Sample) -> None:
     rows, beta = sample.rows, sample.config.band.beta
     frauds, omitted = int(rows.fraud.sum()), " ".join(["", *sample.omissions.notes()])
@@ -55,17 +67,21 @@ def _check_size(sample: Sample) -> None:
             f"needs {FEWEST_FRAUDS}; check columns.label, or give it more history.{omitted}"
         )
     if rows.size - frauds < frauds / 10 or any(part.fraud.all() for part in rows.split()):
-        raise TooLittleDataError(f"nearly every row is a fraud; label the legitimate ones 0.{omitted}")
+        raise TooLittleDataError(
+            f"nearly every row is a fraud; label the legitimate ones 0.{omitted}"
+        )
     if rows.weight.sum() * beta < _FEWEST_ALERTS:
         raise TooLittleDataError(
             f"{sample.transactions:,} rows are too few for a band that ends at {beta:g}; give it "
             f"{math.ceil(_FEWEST_ALERTS / beta):,} or more, or raise band.beta.{omitted}"
         )
     if not rows.gain.any():
-        raise FraudbandError("no fraud has an amount, so there is none to catch; set columns.amount")
+        raise FraudbandError(
+            "no fraud has an amount, so there is none to catch; set columns.amount"
+        )
 
 
-def _spells_out(column: Array, fraud: Bools) -> bool:
+def spells_out(column: Array, fraud: Bools) -> bool:
     """Whether a few values cover the legitimate rows, and frauds all but never take them."""
     _, codes = np.unique(column, return_inverse=True)
     legitimate = np.bincount(codes[~fraud], minlength=codes.max() + 1)

@@ -30,13 +30,18 @@ class _Candidate(NamedTuple):
 
 def default_shape(sample: Sample, rows: Rows, seed: int) -> Shape:
     vocabularies = tuple(map(len, sample.vocabulary.values()))
-    numbers, has_amount = rows.features.shape[1] - len(vocabularies), bool(sample.config.columns.amount)
+    numbers, has_amount = (
+        rows.features.shape[1] - len(vocabularies),
+        bool(sample.config.columns.amount),
+    )
     ramps = fit_ramps(rows, numbers, has_amount, np.random.default_rng(seed))
     return Shape(ramps, (64, 32) if rows.fraud.sum() > 20_000 else (32, 16), vocabularies)
 
 
 def fit_default(sample: Sample, seed: int, progress: Progress = SILENT) -> Fitted:
-    return fit_shape(lambda rows: default_shape(sample, rows, seed), sample.rows, sample.config, seed, progress)
+    return fit_shape(
+        lambda rows: default_shape(sample, rows, seed), sample.rows, sample.config, seed, progress
+    )
 
 
 def fit_shape(
@@ -69,7 +74,9 @@ def fit_shape(
     end = best([start.network, *ascent], 0)
 
     progress("Training", stages - 1, stages)
-    again = log_loss_phase(shape_for(rows), rows, config, _recipe(rows, _LASSO_FACTORS[choice]), seed)
+    again = log_loss_phase(
+        shape_for(rows), rows, config, _recipe(rows, _LASSO_FACTORS[choice]), seed
+    )
     network = next(islice(again, start.stop, None))
     if end.stop:
         network = next(islice(pauc_phase(network, rows, band, seed), end.stop - 1, None))

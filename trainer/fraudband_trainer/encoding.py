@@ -59,7 +59,9 @@ def fit_ramps(rows: Rows, numbers: int, has_amount: bool, rng: np.random.Generat
         counts[0] = min(3 * _DETAILED_RAMPS, affordable)
     edges = {at: _edges(frauds[:, at], others[:, at], counts[at]) for at in range(numbers)}
     blank = np.isnan(np.concatenate([frauds, others]))
-    patterns = {np.packbits(blank[:, at]).tobytes(): at for at in range(numbers) if blank[:, at].any()}
+    patterns = {
+        np.packbits(blank[:, at]).tobytes(): at for at in range(numbers) if blank[:, at].any()
+    }
     usable = {at: values for at, values in edges.items() if len(values) > 1}
     return ramps_between(usable, rows.features.shape[1], sorted(patterns.values()))
 

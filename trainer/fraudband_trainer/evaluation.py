@@ -10,16 +10,16 @@ import numpy as np
 from fraudband.arrays import F32, F64, U64, Array, Bools, Bytes
 from fraudband.config import DAY, Band
 from fraudband.engine import Engine
-from fraudband.errors import FraudbandError
 from fraudband.files.dataset import Dataset, open_dataset
 from fraudband.files.scoring import score_dataset
 from fraudband.model import Model
 from fraudband.pauc import average_precision, pauc, perfect_pauc
 from fraudband.progress import SILENT, Progress
-from fraudband.records.tables import as_scores, floats
+from fraudband.records.tables import DECLINED, as_scores, floats
 from fraudband.records.times import parse_time
 from fraudband.records.tokens import Tokenizer
 from fraudband.threshold import Outcome, is_flagged
+from fraudband_trainer.checks import TooLittleDataError
 from fraudband_trainer.sample import Omissions
 
 
@@ -35,6 +35,7 @@ class Scored(NamedTuple):
     logit: F32
     threshold: F32
     outcome: Bytes
+    declined: Bools  # with no verdict; only `retrain` keeps such rows
     rival: F64  # the compared column; empty without one
 
     @property
@@ -53,6 +54,16 @@ class Evaluation:
     def days(self) -> float:
         return float(self.scored.time[-1] - self.scored.time[0]) / DAY
 
+    def describe_band(self) -> str:
+        return self.band.describe(
+            float(self.scored.weight.sum(dtype=np.float64)) / self.days if self.days else None
+        )
+
+    def notes(self) -> list[str]:
+        seen = self._rows_trained_on()
+        flattery = f"{seen or 0:,} of these rows are from the model's training period, which flatters it; use --from."
+        return self.omissions.notes() + ([flattery] if seen else [])
+
     def summary(self) -> dict[str, Any]:
         scored, band = self.scored, self.band
         flagged, fraud, weight = scored.flagged, scored.fraud, scored.weight.astype(np.float64)
@@ -66,7 +77,9 @@ class Evaluation:
             "rejection_rate": float(alerts / weight.sum()),
             "recall": float(caught / weight[fraud].sum()),
             "precision": float(caught / alerts) if alerts else None,
-            "amount_recall": float(money[flagged[fraud]].sum() / money.sum()) if money.any() else None,
+            "amount_recall": float(money[flagged[fraud]].sum() / money.sum())
+            if money.any()
+            else None,
             "transactions": len(fraud),
             "frauds": int(fraud.sum()),
             "alerts": int(flagged.sum()),
@@ -118,25 +131,29 @@ def evaluate_on(
     end: float,
     rival_column: str | None = None,
     progress: Progress = SILENT,
+    keep_declined: bool = False,
 ) -> Evaluation:
     dataset.require_labels()
     omissions, pieces = Omissions(), []
     for chunk, decisions in score_dataset(engine, dataset, progress):
         batch = chunk.batch
         wanted = (batch.time >= start) & (batch.time < end)
-        usable = omissions.usable(chunk.labels, batch.time, wanted, dataset.mature_until)
+        declined = (chunk.labels == DECLINED) & keep_declined
+        labels = np.where(declined, 0, chunk.labels)
+        usable = omissions.usable(labels, batch.time, wanted, dataset.mature_until)
         columns = (
             *(chunk.rows, batch.time, batch.amount.astype(np.float32), batch.card),
             *(chunk.labels == 1, chunk.weights.astype(np.float32)),
-            *(decisions.logit, decisions.threshold, decisions.outcome),
+            *(decisions.logit, decisions.threshold, decisions.outcome, declined),
         )
         rival = floats(chunk.table[rival_column])[usable] if rival_column else np.empty(0)
         pieces.append([*(column[usable] for column in columns), rival])
         if batch.time[-1] >= end:
             break
+    omissions.others = dataset.notes()
     scored = Scored._make(map(np.concatenate, zip(*pieces, strict=True)))
     if not scored.fraud.any():
-        raise FraudbandError(
+        raise TooLittleDataError(
             f"there is no fraud among the {len(scored.fraud):,} rows to judge by; "
             + " ".join(["choose a longer period.", *omissions.notes()])
         )

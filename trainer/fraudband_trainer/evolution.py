@@ -67,7 +67,9 @@ def evolve(
             progress("Evolving", generation, plan.generations)
         children = mutated(parents, rng)
         earned = fitness(children, problem, by_mse, band.alpha, band.beta, standing.min())
-        parents, standing = survivors(np.vstack([parents, children]), np.append(standing, earned), rng)
+        parents, standing = survivors(
+            np.vstack([parents, children]), np.append(standing, earned), rng
+        )
     progress("Evolving", plan.generations, plan.generations)
     return as_network(parents[standing.argmax()], ramps)
 
@@ -92,18 +94,33 @@ def survivors(genomes: F32, standing: F64, rng: np.random.Generator) -> tuple[F3
 def as_network(genome: F32, ramps: Ramps) -> Network:
     """The output is o = tanh(z). The logit is 2z, which makes the score 500(1 + o)."""
     units = genome[:-1].reshape(-1, len(ramps.feature) + 2)
-    weights, biases = [units[:, :-2].T.copy(), 2 * units[:, -1:]], [units[:, -2].copy(), 2 * genome[-1:]]
+    weights, biases = (
+        [units[:, :-2].T.copy(), 2 * units[:, -1:]],
+        [units[:, -2].copy(), 2 * genome[-1:]],
+    )
     return Network(ramps, weights, biases, [], "Tanh")
 
 
-def fitness(genomes: F32, problem: Problem, by_mse: bool, alpha: float, beta: float, worst: float) -> F64:
+def fitness(
+    genomes: F32, problem: Problem, by_mse: bool, alpha: float, beta: float, worst: float
+) -> F64:
     """Minus the MSE, or the penalised PAUC of the paper's Table 1.
 
     Most mutants are far worse than every parent. One is given up, with its best case as its
     fitness, once the rows so far prove that it falls below `worst`; for which frauds come first.
     """
     results, scratch = np.empty(len(genomes)), np.empty((2, _BLOCK), np.float32)
-    _fitness(genomes, *problem, by_mse, alpha, beta, worst, scratch, np.empty((2, THRESHOLDS + 1)), results)
+    _fitness(
+        genomes,
+        *problem,
+        by_mse,
+        alpha,
+        beta,
+        worst,
+        scratch,
+        np.empty((2, THRESHOLDS + 1)),
+        results,
+    )
     return results
 
 
@@ -160,8 +177,19 @@ def _partial_area(grid: F64, alpha: float, beta: float) -> tuple[float, int]:
 
 @leaf_kernel
 def _fitness(
-    genomes: F32, inputs: F32, target: F32, share: F32, rate: F32, gain: F32, by_mse: bool,
-    alpha: float, beta: float, worst: float, scratch: F32, grid: F64, results: F64,
+    genomes: F32,
+    inputs: F32,
+    target: F32,
+    share: F32,
+    rate: F32,
+    gain: F32,
+    by_mse: bool,
+    alpha: float,
+    beta: float,
+    worst: float,
+    scratch: F32,
+    grid: F64,
+    results: F64,
 ) -> None:
     for member in range(len(genomes)):
         grid[:] = 0
@@ -175,7 +203,9 @@ def _fitness(
                 if by_mse:
                     error += share[row] * (out[at] - target[row]) ** 2
                 else:
-                    score = min(max(int(np.float32(THRESHOLDS / 2) * (out[at] + 1)), 0), THRESHOLDS - 1)
+                    score = min(
+                        max(int(np.float32(THRESHOLDS / 2) * (out[at] + 1)), 0), THRESHOLDS - 1
+                    )
                     grid[0, score] += rate[row]
                     grid[1, score] += gain[row]
             finished = end == len(target)

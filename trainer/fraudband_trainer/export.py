@@ -24,8 +24,13 @@ def export(network: Network, metadata: Metadata) -> bytes:
     # The letter in front keeps a spreadsheet or a card scanner from reading it as a number.
     metadata = msgspec.structs.replace(metadata, version=f"m{digest.hexdigest()[:10]}")
     opsets = [helper.make_opsetid("", _OPSET)]
-    model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=opsets, producer_name="fraudband")
-    entries = {FORMAT_KEY: str(FORMAT_VERSION), METADATA_KEY: msgspec.json.encode(metadata).decode()}
+    model = helper.make_model(
+        graph, ir_version=_IR_VERSION, opset_imports=opsets, producer_name="fraudband"
+    )
+    entries = {
+        FORMAT_KEY: str(FORMAT_VERSION),
+        METADATA_KEY: msgspec.json.encode(metadata).decode(),
+    }
     helper.set_model_props(model, entries)
     onnx.checker.check_model(model, full_check=True)
     content: bytes = model.SerializeToString()
@@ -61,7 +66,9 @@ def _graph(network: Network) -> onnx.GraphProto:
         if layer:
             signal = add(network.activation, signal)
         signal = add("Gemm", signal, weights, bias)
-        for place, table in enumerate([] if layer else network.embeddings, width - len(network.embeddings)):
+        for place, table in enumerate(
+            [] if layer else network.embeddings, width - len(network.embeddings)
+        ):
             value = add("Cast", add("Gather", INPUT, np.array(place), axis=1), to=TensorProto.INT64)
             signal = add("Add", signal, add("Gather", CATEGORY_SIGNAL * table, value))
     add.nodes[-1].output[0] = OUTPUT

@@ -27,7 +27,8 @@ class Network:
 
     def copy(self) -> "Network":
         weights, biases, embeddings = (
-            [array.copy() for array in group] for group in (self.weights, self.biases, self.embeddings)
+            [array.copy() for array in group]
+            for group in (self.weights, self.biases, self.embeddings)
         )
         return replace(self, weights=weights, biases=biases, embeddings=embeddings)
 
@@ -90,7 +91,9 @@ class Shape(NamedTuple):
         ]
         biases = [np.zeros(size, np.float32) for size in sizes[1:]]
         biases[-1] -= 2
-        embeddings = [np.zeros((size + 1, self.hidden[0]), np.float32) for size in self.vocabularies]
+        embeddings = [
+            np.zeros((size + 1, self.hidden[0]), np.float32) for size in self.vocabularies
+        ]
         return Network(self.ramps, weights, biases, embeddings, self.activation)
 
 

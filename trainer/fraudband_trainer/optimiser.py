@@ -17,21 +17,46 @@ class Optimiser:
         decays = [decay] * layers + [0.0] * layers + [decay] * categories
         lassos = [lasso] + [0.0] * (2 * layers - 1) + [lasso / 4] * categories
         self._slots = [
-            (np.atleast_2d(now), np.atleast_2d(mean), np.zeros((2, *np.atleast_2d(now).shape), "f4"), *rest)
-            for now, mean, *rest in zip(network.parameters, self.average.parameters, decays, lassos, strict=True)
+            (
+                np.atleast_2d(now),
+                np.atleast_2d(mean),
+                np.zeros((2, *np.atleast_2d(now).shape), "f4"),
+                *rest,
+            )
+            for now, mean, *rest in zip(
+                network.parameters, self.average.parameters, decays, lassos, strict=True
+            )
         ]
 
     def step(self, gradients: list[F32], rate: float) -> None:
         self._steps += 1
         unbiased = rate * (1 - 0.99**self._steps) ** 0.5 / (1 - 0.9**self._steps)
         blend = max(1 / self._memory, 1 / self._steps)
-        for (now, mean, moments, decay, lasso), gradient in zip(self._slots, gradients, strict=True):
-            _update(now, mean, moments, gradient.reshape(now.shape), unbiased, rate * decay, rate * lasso, blend)
+        for (now, mean, moments, decay, lasso), gradient in zip(
+            self._slots, gradients, strict=True
+        ):
+            _update(
+                now,
+                mean,
+                moments,
+                gradient.reshape(now.shape),
+                unbiased,
+                rate * decay,
+                rate * lasso,
+                blend,
+            )
 
 
 @leaf_kernel
 def _update(
-    now: F32, mean: F32, moments: F32, gradient: F32, rate: float, decay: float, lasso: float, blend: float
+    now: F32,
+    mean: F32,
+    moments: F32,
+    gradient: F32,
+    rate: float,
+    decay: float,
+    lasso: float,
+    blend: float,
 ) -> None:
     f = np.float32
     step, kept, share = f(rate), f(1 - decay), f(blend)

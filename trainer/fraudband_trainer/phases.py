@@ -37,7 +37,9 @@ class Recipe:
         )
 
 
-def log_loss_phase(shape: Shape, rows: Rows, config: Config, recipe: Recipe, seed: int) -> Iterator[Network]:
+def log_loss_phase(
+    shape: Shape, rows: Rows, config: Config, recipe: Recipe, seed: int
+) -> Iterator[Network]:
     """Batches hold frauds, the legitimate rows that now score near the band, and any others."""
     rng = np.random.default_rng(seed)
     network, blanks = shape.random(rng), absences(config)
@@ -50,7 +52,12 @@ def log_loss_phase(shape: Shape, rows: Rows, config: Config, recipe: Recipe, see
         draws = [
             _draw(frauds, rows.weight * rows.gain, (steps, recipe.frauds_per_batch), rng),
             _draw(hard, rows.weight, (steps, _HARD_PER_BATCH), rng),
-            _draw(others, rows.weight, (steps, _BATCH - recipe.frauds_per_batch - _HARD_PER_BATCH), rng),
+            _draw(
+                others,
+                rows.weight,
+                (steps, _BATCH - recipe.frauds_per_batch - _HARD_PER_BATCH),
+                rng,
+            ),
         ]
         for batch in np.hstack(draws):
             done += 1
@@ -86,7 +93,9 @@ def pauc_phase(start: Network, rows: Rows, band: Band, seed: int) -> Iterator[Ne
     for _ in range(_PAUC_STOPS):
         for _ in range(_PAUC_STEPS_PER_STOP):
             signals = network.forward(pool.features)
-            _, slope = soft_pauc(signals[-1][:, 0] / _TEMPERATURE, gains, weights / weights.sum(), rates)
+            _, slope = soft_pauc(
+                signals[-1][:, 0] / _TEMPERATURE, gains, weights / weights.sum(), rates
+            )
             optimiser.step(network.gradients(pool.features, signals, -slope.astype("f4")), rate)
         yield optimiser.average.copy()
 

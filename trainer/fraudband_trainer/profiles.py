@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from fraudband.arrays import F32, F64, Array
-from fraudband.model import FeatureProfile
 from fraudband.drift import bin_shares
+from fraudband.model import FeatureProfile
 from fraudband.pauc import top_rows
 from fraudband_trainer.sample import Rows
 
@@ -25,7 +25,9 @@ def importances(logits_of: Callable[[F32], F32], rows: Rows, rate: float) -> F64
     return np.array(falls, np.float64) / (np.sum(falls) or 1)
 
 
-def profile_features(names: list[str], importance: F64, rows: Rows, categories: int) -> list[FeatureProfile]:
+def profile_features(
+    names: list[str], importance: F64, rows: Rows, categories: int
+) -> list[FeatureProfile]:
     rng = np.random.default_rng(0)
     features = rows.features[rng.choice(rows.size, 50_000, p=rows.weight / rows.weight.sum())]
     profiles = []
@@ -33,9 +35,17 @@ def profile_features(names: list[str], importance: F64, rows: Rows, categories: 
         column, is_category = features[:, at], at >= len(names) - categories
         known = column[~np.isnan(column)]
         edges = _edges(known)
-        typical = 0.0 if is_category else float(np.median(known)) if 2 * len(known) > len(column) else None
+        typical = (
+            0.0
+            if is_category
+            else float(np.median(known))
+            if 2 * len(known) > len(column)
+            else None
+        )
         shares = bin_shares(column, edges).tolist()
-        profiles.append(FeatureProfile(name, float(importance[at]), typical, edges.tolist(), shares))
+        profiles.append(
+            FeatureProfile(name, float(importance[at]), typical, edges.tolist(), shares)
+        )
     return profiles
 
 

@@ -14,7 +14,6 @@ from fraudband.features.featurizer import Featurizer, Vocabulary
 from fraudband.files.dataset import Dataset
 from fraudband.pauc import pauc
 from fraudband.progress import SILENT, Progress
-from fraudband.records.tables import UNKNOWN
 
 # Beyond this many, legitimate rows are thinned and weighted back. Every fraud is kept.
 MOST_ROWS = 1_500_000
@@ -54,17 +53,23 @@ class Omissions:
 
     immature: int = 0
     unlabelled: int = 0
+    others: list[str] = field(default_factory=list)
 
     def usable(self, labels: Array, times: F64, wanted: Bools, mature_until: float) -> Bools:
-        mature, labelled = times <= mature_until, labels != UNKNOWN
+        mature, labelled = times <= mature_until, labels >= 0
         self.immature += int((wanted & ~mature).sum())
         self.unlabelled += int((wanted & mature & ~labelled).sum())
         usable: Bools = wanted & mature & labelled
         return usable
 
     def notes(self) -> list[str]:
-        reasons = {"younger than labels.maturity": self.immature, "with no label": self.unlabelled}
-        return [f"Left out {count:,} rows {why}." for why, count in reasons.items() if count]
+        reasons = {
+            "younger than labels.maturity": self.immature,
+            "with no label, or declined with no verdict": self.unlabelled,
+        }
+        return [
+            f"Left out {count:,} rows {why}." for why, count in reasons.items() if count
+        ] + self.others
 
 
 @dataclass
@@ -93,7 +98,9 @@ def collect(
         batch, fraud = chunk.batch, chunk.labels == 1
         featurizer.reports.add(chunk.reports)
         features = featurizer.advance(batch)
-        usable = omissions.usable(chunk.labels, batch.time, batch.time < until, dataset.mature_until)
+        usable = omissions.usable(
+            chunk.labels, batch.time, batch.time < until, dataset.mature_until
+        )
         transactions += int(usable.sum())
         kept = usable & (fraud | (rng.random(batch.size) < kept_share))
         weight = chunk.weights / np.where(fraud, 1, kept_share)
@@ -107,6 +114,7 @@ def collect(
         progress("Reading", done, dataset.size)
         if batch.time[-1] >= until:
             break
+    omissions.others = dataset.notes()
     rows = Rows._make(map(np.concatenate, zip(*pieces, strict=True)))
     vocabulary = {name: _common_values(seen) for name, seen in counts.items()}
     Vocabulary(vocabulary).fill(np.concatenate(keys), rows.features)

@@ -15,10 +15,10 @@ from fraudband.files.output import write_whole
 from fraudband.model import Metadata, Model, Provenance
 from fraudband.pauc import perfect_pauc
 from fraudband.progress import SILENT, Progress
+from fraudband.quantiles import reference_of
 from fraudband.records.times import parse_time
 from fraudband.records.tokens import Tokenizer
-from fraudband.quantiles import reference_of
-from fraudband_trainer.checks import check
+from fraudband_trainer.checks import beats_chance, check
 from fraudband_trainer.default import Fitted, fit_default
 from fraudband_trainer.evolution import Evolution
 from fraudband_trainer.export import export
@@ -72,11 +72,17 @@ def train_on(sample: Sample, options: Options, progress: Progress = SILENT) -> T
         if options.method == "default":
             fitted = fit_default(sample, options.seed, progress)
         else:
-            plan = Evolution("mse" if options.method == "paper-mse" else "pauc", options.hidden, options.curve)
+            plan = Evolution(
+                "mse" if options.method == "paper-mse" else "pauc", options.hidden, options.curve
+            )
             fitted = fit_paper(sample, plan, options.seed, progress)
         metadata = _describe(sample, fitted, options)
-    if fitted.validation_pauc < max(10 * sample.config.band.beta, 0.05) * metadata.validation["perfect_pauc"]:
-        notes.append("On the latest rows this model is hardly better than chance. Give it more telling columns.")
+    if not beats_chance(
+        fitted.validation_pauc, metadata.validation["perfect_pauc"], sample.config.band
+    ):
+        notes.append(
+            "On the latest rows this model is hardly better than chance. Give it more telling columns."
+        )
     return Trained(Model(export(fitted.network, metadata)), notes)
 
 

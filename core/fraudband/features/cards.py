@@ -50,13 +50,23 @@ class CardTable:
     def _keys(self) -> U64:
         return self._cards["key"][: len(self)]
 
-    def update(self, batch: Batch, partitions: I32, clocks: F32, features: F32, column: int) -> None:
+    def update(
+        self, batch: Batch, partitions: I32, clocks: F32, features: F32, column: int
+    ) -> None:
         self._reserve(batch.size)
         spill = self._no_spill if self._cursor is None else self._new_spill(batch.size)
         history.update(
             (self._index, self._cards, self._cards["key"], self._slots, self._bounds, self._tally),
             spill,
-            (self._marks(batch), batch.time, batch.amount, batch.card, batch.keys, partitions, clocks),
+            (
+                self._marks(batch),
+                batch.time,
+                batch.amount,
+                batch.card,
+                batch.keys,
+                partitions,
+                clocks,
+            ),
             self._decay,
             features,
             column,
@@ -65,8 +75,12 @@ class CardTable:
             self._spilled += self._serialise(spill[0][:spilled], spill[1][:spilled])
             self._tally[SPILLED] = 0
 
+    def clear(self) -> None:
+        self._keep(np.zeros(len(self), np.bool_))
+
     def drop(self, partitions: Collection[int]) -> None:
-        self._keep(~np.isin(self._cards["partition"][: len(self)], list(partitions)))
+        if partitions:
+            self._keep(~np.isin(self._cards["partition"][: len(self)], list(partitions)))
 
     def begin_snapshot(self, partition: int) -> int:
         """Fix one partition's rows as they are now, for `continue_snapshot`; return how many."""

@@ -136,7 +136,9 @@ def _slot_of(slots: F32, start: int, end: int, tag: np.float32) -> int:
 
 
 @leaf_kernel
-def _describe(card: Card, time: float, amount: float, log_amount: float, kept: F64, out: F32) -> None:
+def _describe(
+    card: Card, time: float, amount: float, log_amount: float, kept: F64, out: F32
+) -> None:
     for span in range(len(_RATES)):
         out[span] = card.count[span] * kept[span]
         out[5 + span] = card.spend[span] * kept[span]
@@ -187,7 +189,9 @@ def _remember(card: Card, time: float, amount: float, mark: np.uint32) -> bool:
 
 
 @leaf_kernel
-def _absorb(card: Card, amount: float, log_amount: float, clock: F32, kept: F64, added: F64) -> None:
+def _absorb(
+    card: Card, amount: float, log_amount: float, clock: F32, kept: F64, added: F64
+) -> None:
     large = card.count[_MONTH] > 0 and amount > LARGE * card.spend[_MONTH] / card.count[_MONTH]
     for span in range(len(_RATES)):
         card.count[span] = card.count[span] * kept[span] + added[span]
@@ -203,7 +207,9 @@ def _absorb(card: Card, amount: float, log_amount: float, clock: F32, kept: F64,
 
 
 @leaf_kernel
-def _visit(slots: F32, start: int, end: int, tag: np.float32, log_amount: float, weight: float) -> None:
+def _visit(
+    slots: F32, start: int, end: int, tag: np.float32, log_amount: float, weight: float
+) -> None:
     slot = _slot_of(slots, start, end, tag)
     if slot == ABSENT:
         slot = start
@@ -273,4 +279,6 @@ def update(
             slots[SLOT_COUNT, slot] *= kept[_MONTH]
         for k in range(keyed.shape[1]):
             if keyed[i, k] != 0:
-                _visit(slots, bounds[k], bounds[k + 1], _tag(keyed[i, k]), log_amount, added[_MONTH])
+                _visit(
+                    slots, bounds[k], bounds[k + 1], _tag(keyed[i, k]), log_amount, added[_MONTH]
+                )

@@ -35,6 +35,11 @@ class Report(NamedTuple):
     amount: float
     subjects: tuple[int, ...]  # the card's key if there is one, then each entity's; 0 is missing
 
+    @property
+    def order(self) -> tuple[float, bool, "Report"]:
+        """Of one transaction's labels the greatest stands. At the same instant, a reversal does."""
+        return self.known, not self.fraud, self
+
 
 def subject_names(columns: Columns) -> list[str]:
     return [*(["card"] if columns.card else []), *columns.entities]
@@ -115,8 +120,7 @@ class ReportBook:
 def _changes(reports: Iterable[Report]) -> list[Report]:
     """Of one transaction's labels, those that change its standing. Repeats fall away."""
     changes: list[Report] = []
-    # At the same instant, a reversal has the last word.
-    for report in sorted(reports, key=lambda report: (report.known, not report.fraud, report)):
+    for report in sorted(reports, key=lambda report: report.order):
         standing = bool(changes) and changes[-1].fraud
         if report.fraud and not standing:
             changes.append(report)

@@ -1,7 +1,8 @@
 """The private DuckDB that reads and sorts files, spilling to a temporary folder."""
 
+import glob
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -32,6 +33,11 @@ def identifier(name: str) -> str:
 
 def literal(text: str | Path) -> str:
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def file_list(paths: Iterable[Path]) -> str:
+    """SQL for exactly these files, whatever characters their names hold."""
+    return f"[{', '.join(literal(glob.escape(str(path.resolve()))) for path in paths)}]"
 
 
 @contextmanager

@@ -11,17 +11,20 @@ import numpy as np
 import pyarrow as pa
 
 from fraudband.arrays import F64, I64, Array
-from fraudband.config import DAY, Config
+from fraudband.config import DAY, Columns, Config
 from fraudband.errors import FraudbandError
 from fraudband.features.reports import Report, make_reports
-from fraudband.files.database import Database, identifier, open_database
+from fraudband.files.archive import ARCHIVED_ID, Archive
+from fraudband.files.database import Database, file_list, identifier, open_database
 from fraudband.files.labels_file import LabelsFile, Verdicts, reported_times
 from fraudband.files.source import BATCH_ROWS, Converter, Source, find_files
 from fraudband.records.batch import Batch, to_batch
 from fraudband.records.messages import ROW_NUMBER_FIELD
-from fraudband.records.tables import UNKNOWN, converters, floats, to_cells, to_text
+from fraudband.records.tables import DECLINED, UNKNOWN, converters, floats, to_cells, to_text
 from fraudband.records.times import SPELLINGS
 from fraudband.records.tokens import Tokenizer
+
+Labelling = str | Path | LabelsFile | None
 
 
 class Chunk(NamedTuple):
@@ -29,7 +32,7 @@ class Chunk(NamedTuple):
     rows: I64  # each row's place in DATA, from 0
     ids: pa.Array
     batch: Batch
-    labels: Array  # 1, 0 or UNKNOWN, as they finally stand
+    labels: Array  # 1, 0, UNKNOWN or DECLINED, as they finally stand
     weights: F64
     reports: list[Report]  # on this chunk's transactions, though most become known later
     reported_rows: I64  # the row of the chunk that each report is about
@@ -40,7 +43,7 @@ def open_dataset(
     data: str | Path,
     config: Config,
     tokenizer: Tokenizer | None = None,
-    labels: str | Path | None = None,
+    labels: Labelling = None,
     extra: Mapping[str, Converter] | None = None,
 ) -> Iterator["Dataset"]:
     with open_database() as database:
@@ -54,13 +57,23 @@ class Dataset:
         data: str | Path,
         config: Config,
         tokenizer: Tokenizer,
-        labels: str | Path | None,
+        labels: Labelling,
         extra: Mapping[str, Converter],
     ) -> None:
         self.config, self.tokenizer, self._database = config, tokenizer, database
-        columns = config.columns
-        self.labels_file = LabelsFile(database, labels, columns) if labels else None
-        self.sources = [Source(database, path) for path in find_files(data)]
+        self._columns, self._declined = config.columns, np.empty(0, np.uint64)
+        if Archive(data).exists():
+            labels = self._open_archive(Archive(data), labels)
+        else:
+            self.sources = [Source(database, path) for path in find_files(data)]
+        columns = self._columns
+        if labels and not columns.id:
+            raise FraudbandError("a labels file is joined by id; set columns.id")
+        if isinstance(labels, str | Path):
+            labels = LabelsFile.read(
+                (Source(database, path) for path in find_files(labels)), columns
+            )
+        self.labels_file, self._read_through = labels, False
         wanted = converters(columns)
         if not columns.inputs:
             raise FraudbandError("[columns] names nothing to score by; run `fraudband init`")
@@ -85,6 +98,13 @@ class Dataset:
         """About how many transactions come before a time: it counts whole days."""
         return sum(rows for day, rows in self._rows_by_day.items() if day * DAY < time)
 
+    def notes(self) -> list[str]:
+        """What the user should know, once the chunks have all been read."""
+        unmatched = (
+            len(self.labels_file.unmatched) if self.labels_file and self._read_through else 0
+        )
+        return [f"{unmatched:,} labels match no transaction's id."] if unmatched else []
+
     def require_labels(self) -> None:
         if not self.has_labels:
             name = self.config.columns.label
@@ -92,11 +112,32 @@ class Dataset:
             raise FraudbandError(f"{self.sources[0].path} {lack}; add it, or give --labels FILE")
 
     def chunks(self) -> Iterator[Chunk]:
-        return map(self._chunk, self._in_file_order() if self.is_sorted else self._sorted())
+        yield from map(self._chunk, self._in_file_order() if self.is_sorted else self._sorted())
+        self._read_through = True
+
+    def _open_archive(self, archive: Archive, labels: Labelling) -> Labelling:
+        """Take transactions from it, and labels too unless others are given."""
+        database, columns = self._database, self._columns
+        self._columns = columns.model_copy(update={"id": columns.id or ARCHIVED_ID})
+        if not (parts := archive.files("transactions")):
+            raise FraudbandError(f"{archive.folder}: there are no transactions in it")
+        self.sources = [Source(database, archive.folder, parts)]
+        if (
+            self.config.labels
+            and self.config.labels.declined
+            and (parts := archive.files("decisions"))
+        ):
+            query = f"SELECT id FROM read_parquet({file_list(parts)}) WHERE flagged"
+            self._declined = to_text(
+                database.sql(query).to_arrow_table()["id"].combine_chunks()
+            ).keys()
+        parts = archive.files("labels")
+        sources = [Source(database, archive.folder, parts)] if parts else []
+        return labels or LabelsFile.read(sources, Columns(id="id"))
 
     def _survey(self) -> None:
         """Find the size, the span of time and whether a sort is needed."""
-        columns = self.config.columns
+        columns = self._columns
         self.size, self.is_sorted, self._first_rows = 0, True, []
         latest, id_types = -np.inf, set()
         rows_by_day: Counter[float] = Counter()
@@ -118,12 +159,12 @@ class Dataset:
                     last_by_day[days[end]] = max(times[end], last_by_day.get(days[end], -np.inf))
             if columns.id and len(self.sources) > 1:
                 id_types |= {next((table[0].type for table in source.tables([columns.id])), None)}
-        self._rows_by_day = rows_by_day
+        self._rows_by_day, self.start = rows_by_day, min(rows_by_day, default=0) * DAY
         self._mixed_ids = len(id_types - {None}) > 1
         self.end = float(last_by_day[_last_real_day(rows_by_day)]) if self.size else 0.0
 
     def _in_file_order(self) -> Iterator[pa.RecordBatch]:
-        done, name = 0, self.config.columns.id
+        done, name = 0, self._columns.id
         for table in chain.from_iterable(source.tables() for source in self.sources):
             if self._mixed_ids:
                 place = table.schema.get_field_index(name)
@@ -136,17 +177,19 @@ class Dataset:
             names: list[str] = []
             for table in self._in_file_order():
                 # Numbered, since DuckDB would take names that differ in case for one.
-                cursor.register("piece", table.rename_columns([*map(str, range(table.num_columns))]))
+                cursor.register(
+                    "piece", table.rename_columns([*map(str, range(table.num_columns))])
+                )
                 start = "INSERT INTO unsorted" if names else "CREATE TEMP TABLE unsorted AS"
                 cursor.execute(f"{start} FROM piece")
                 names = table.column_names
-            order = (self.config.columns.time or "", ROW_NUMBER_FIELD)
+            order = (self._columns.time or "", ROW_NUMBER_FIELD)
             keys = ", ".join(identifier(str(names.index(name))) for name in order)
             for table in cursor.sql(f"FROM unsorted ORDER BY {keys}").to_arrow_reader(BATCH_ROWS):
                 yield table.rename_columns(names)
 
     def _chunk(self, table: pa.RecordBatch) -> Chunk:
-        columns = self.config.columns
+        columns = self._columns
         rows = table[ROW_NUMBER_FIELD].to_numpy()
         batch, faults = to_batch(to_cells(table, columns), columns, self.tokenizer)
         if faults:
@@ -162,18 +205,22 @@ class Dataset:
         return Chunk(table, rows, ids, batch, labels, weights, reports, verdicts.rows)
 
     def _labels(self, table: pa.RecordBatch, batch: Batch) -> tuple[Array, Verdicts]:
-        columns = self.config.columns
+        columns = self._columns
         if self.labels_file:
             verdicts = self.labels_file.join(batch.id)
-            labels = np.zeros(batch.size, np.int8)
+            labels = np.where(np.isin(batch.id, self._declined), DECLINED, 0).astype(np.int8)
             labels[verdicts.rows] = verdicts.label
-            disputed = np.isin(verdicts.rows, verdicts.rows[verdicts.label == 1])
-            kept = disputed & (verdicts.label != UNKNOWN)
-            return labels, Verdicts._make(column[kept] for column in verdicts)
+            # A file that labels every row would make a report of each, to no effect.
+            if self.labels_file.is_dense:
+                disputed = np.isin(verdicts.rows, verdicts.rows[verdicts.label == 1])
+                verdicts = Verdicts._make(column[disputed] for column in verdicts)
+            return labels, verdicts
         unlabelled = np.full(batch.size, UNKNOWN, np.int8)
         labels = table[columns.label].to_numpy() if self.has_labels else unlabelled
         frauds = np.flatnonzero(labels == 1)
-        return labels, Verdicts(frauds, labels[frauds], reported_times(table, columns.reported)[frauds])
+        return labels, Verdicts(
+            frauds, labels[frauds], reported_times(table, columns.reported)[frauds]
+        )
 
     def _reports(self, batch: Batch, ids: pa.Array, verdicts: Verdicts) -> list[Report]:
         about = batch.take(verdicts.rows)._replace(id=to_text(ids.take(verdicts.rows)).keys())

@@ -1,6 +1,6 @@
 """Labels that come in a file of their own, joined to transactions by id."""
 
-from pathlib import Path
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +9,7 @@ import pyarrow as pa
 from fraudband.arrays import F64, I64, U64, Array
 from fraudband.config import Columns
 from fraudband.errors import FraudbandError
-from fraudband.files.database import Database
-from fraudband.files.source import Source, find_files
+from fraudband.files.source import Source
 from fraudband.records.tables import UNKNOWN, converters, floats, to_text
 from fraudband.records.times import SPELLINGS
 
@@ -33,32 +32,48 @@ def reported_times(table: pa.RecordBatch, name: str | None) -> F64:
 
 
 class LabelsFile:
-    """Each row is a fraud, unless the file has the label column. Ids that it lacks are legitimate."""
+    """Transactions whose ids it lacks are legitimate."""
 
-    def __init__(self, database: Database, data: str | Path, columns: Columns) -> None:
-        if not columns.id:
-            raise FraudbandError("a labels file is joined by id; set columns.id")
+    def __init__(self, ids: U64, labels: Array, reported: F64) -> None:
+        # At the same instant a reversal stands, as it does among reports.
+        self._rows = np.lexsort((-labels, np.nan_to_num(reported, nan=-np.inf), ids))
+        self._rows = self._rows[labels[self._rows] != UNKNOWN]
+        self._ids, self._labels, self._reported = (c[self._rows] for c in (ids, labels, reported))
+        self._matched = np.zeros(len(self._rows), np.bool_)
+        self.is_dense = bool((self._labels == 0).sum() > 100_000)
+
+    @classmethod
+    def read(cls, sources: Iterable[Source], columns: Columns) -> "LabelsFile":
+        """Columns go by their configured names, else by the label message's."""
         ids, labels, reported = [np.empty(0, np.uint64)], [np.empty(0, np.int8)], [np.empty(0)]
-        for path in find_files(data):
-            source = Source(database, path)
-            names = [columns.id, *filter(source.has, (columns.label, columns.reported))]
-            source.select({name: converters(columns)[name] for name in names if name})
+        for source in sources:
+            id_, label, time = (
+                next(filter(source.has, names), None)
+                for names in (
+                    (columns.id, "id"),
+                    (columns.label, "fraud"),
+                    (columns.reported, "reported"),
+                )
+            )
+            if not label and len(source.names) > 1 + bool(time):
+                raise FraudbandError(
+                    f"{source.path}: no column says which rows are fraud; name one 'fraud', or "
+                    "keep only the frauds' id and, if you have it, a 'reported' time"
+                )
+            roles = Columns(id=id_ or columns.id, label=label, reported=time)
+            source.select(converters(roles))
             for table in source.tables():
-                ids.append(to_text(table[columns.id]).keys())
-                labelled = columns.label in names
-                every_row = np.ones(table.num_rows, np.int8)
-                labels.append(table[columns.label].to_numpy() if labelled else every_row)
-                reported.append(reported_times(table, columns.reported))
-        keys, times = np.concatenate(ids), np.concatenate(reported)
-        order = np.lexsort((np.nan_to_num(times, nan=-np.inf), keys))
-        self._ids, self._reported = keys[order], times[order]
-        self._labels = np.concatenate(labels)[order]
-        self._matched = np.zeros(len(order), np.bool_)
+                ids.append(to_text(table[roles.id]).keys())
+                labels.append(
+                    table[label].to_numpy() if label else np.ones(table.num_rows, np.int8)
+                )
+                reported.append(reported_times(table, time))
+        return cls(*map(np.concatenate, (ids, labels, reported)))
 
     @property
-    def unmatched(self) -> int:
-        """How many labels no transaction has claimed so far."""
-        return int((~self._matched & (self._labels != UNKNOWN)).sum())
+    def unmatched(self) -> I64:
+        """The rows of the file that no transaction has claimed so far."""
+        return np.sort(self._rows[~self._matched])
 
     def join(self, ids: U64) -> Verdicts:
         first = np.searchsorted(self._ids, ids)

@@ -5,6 +5,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from fraudband.errors import FraudbandError
 
@@ -28,3 +31,23 @@ def whole_file(path: str | Path) -> Iterator[Path]:
 def write_whole(path: str | Path, content: bytes) -> None:
     with whole_file(path) as draft:
         draft.write_bytes(content)
+
+
+_Record = TypeVar("_Record", bound=msgspec.Struct)
+
+
+def write_record(path: Path, record: msgspec.Struct) -> None:
+    write_whole(path, msgspec.json.format(msgspec.json.encode(record)))
+
+
+def read_record(path: Path, kind: type[_Record], version: int) -> _Record | None:
+    """A JSON file with a `format` field; None if there is no such file."""
+    if not path.is_file():
+        return None
+    try:
+        fields = msgspec.json.decode(path.read_bytes(), type=dict[str, object])
+        if fields.get("format") != version:
+            raise FraudbandError(f"{path} is in a newer format than this release reads; upgrade")
+        return msgspec.convert(fields, kind)
+    except msgspec.DecodeError as error:
+        raise FraudbandError(f"{path} is damaged ({error}); restore it") from None

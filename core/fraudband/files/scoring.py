@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from fraudband.engine import Decisions, Engine
 from fraudband.errors import FraudbandError
-from fraudband.files.database import literal, open_database
+from fraudband.files.database import file_list, literal, open_database
 from fraudband.files.dataset import Chunk, Dataset
 from fraudband.files.output import whole_file
 from fraudband.progress import SILENT, Progress
@@ -52,7 +52,9 @@ def write_scores(engine: Engine, dataset: Dataset, path: Path, progress: Progres
             fields = f"{_AS_TEXT if is_text else 'id'}, * EXCLUDE (id, row)"
             order = "" if dataset.is_sorted else "ORDER BY row"
             with open_database() as database:
-                database.execute(f"CREATE TABLE scores AS FROM read_parquet({literal(draft)})")
+                database.execute(
+                    f"CREATE TABLE scores AS FROM read_parquet({file_list([draft])}, hive_partitioning = false)"
+                )
                 database.execute(
                     f"COPY (SELECT {fields} FROM scores {order}) TO {literal(draft)} "
                     f"(FORMAT {kind[1:]}, USE_TMP_FILE false)"

@@ -1,14 +1,15 @@
 """One CSV, Parquet or JSON Lines file, as Arrow batches with the configured names and types."""
 
+import copy
 import glob
 import uuid
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from fraudband.errors import FraudbandError
-from fraudband.files.database import Database, blaming, identifier, literal
+from fraudband.files.database import Database, blaming, file_list, identifier, literal
 from fraudband.files.spellings import TextColumn
 from fraudband.records import tables
 from fraudband.records.tables import BadCell, find_column, require_column
@@ -33,7 +34,8 @@ def find_files(data: str | Path) -> list[Path]:
         found = [
             file
             for file in path.rglob("*")
-            if _kind(file) and not any(p.startswith((".", "_")) for p in file.relative_to(path).parts)
+            if _kind(file)
+            and not any(p.startswith((".", "_")) for p in file.relative_to(path).parts)
         ]
     else:
         found = [Path(name) for name in glob.glob(str(data), recursive=True)]
@@ -48,11 +50,12 @@ def _kind(path: Path) -> str | None:
 
 
 class Source:
-    def __init__(self, database: Database, path: Path) -> None:
+    def __init__(self, database: Database, path: Path, parts: Sequence[Path] = ()) -> None:
+        """`parts` are Parquet files of one schema, to be read as one under the name `path`."""
         self.path, self._database = path, database
-        self._kind, self._semicolons = _kind(path), False
+        self._kind, self._semicolons = "parquet" if parts else _kind(path), False
         self._converters: Mapping[str, Converter] = {}
-        file = literal(glob.escape(str(path.resolve())))
+        file = file_list(parts or [path])
         with blaming(path):
             if self._kind == "parquet":
                 self._from = f"read_parquet({file}, hive_partitioning = false)"
@@ -86,6 +89,19 @@ class Source:
             }
             if self._kind != "parquet":
                 self._parse_once()
+
+    def kept(self) -> "Source":
+        """This source with a text file parsed once, for those who will choose from it many times."""
+        if self._kind != "parquet":
+            with blaming(self.path):
+                self._from = self._store(self._fields)
+            self._fields = {f"c{at}": name for at, name in enumerate(self.names)}
+        return self
+
+    def choosing(self, converters: Mapping[str, Converter]) -> "Source":
+        chosen = copy.copy(self)
+        chosen.select(converters)
+        return chosen
 
     def tables(self, names: Collection[str] | None = None) -> Iterator[pa.RecordBatch]:
         names = list(names or self._converters)
@@ -141,16 +157,21 @@ class Source:
         # A title that a spreadsheet padded with empty cells is not the header.
         header = next(at for at, count in enumerate(filled) if count > 0.67 * max(filled))
         cells = [sql for sql, _ in self._leaves(relation)]
-        self._fields = {sql: name.strip() for sql, name in zip(cells, head[header], strict=True) if name}
+        self._fields = {
+            sql: name.strip() for sql, name in zip(cells, head[header], strict=True) if name
+        }
         is_blank = " AND ".join(f"coalesce(trim({sql}), '') = ''" for sql in cells)
         self._from = f"(FROM (FROM {relation} OFFSET {header + 1}) WHERE NOT ({is_blank}))"
 
+    def _store(self, fields: Iterable[str]) -> str:
+        table = f"file_{uuid.uuid4().hex}"
+        chosen = ", ".join(f"{sql} AS c{at}" for at, sql in enumerate(fields))
+        self._database.execute(f"CREATE TABLE {table} AS SELECT {chosen} FROM {self._from}")
+        return table
+
     def _parse_once(self) -> None:
         """Keep the chosen columns of a text file in a table, and settle their spellings."""
-        table = f"file_{uuid.uuid4().hex}"
-        chosen = ", ".join(f"{sql} AS c{at}" for at, sql in enumerate(self._fields_sql.values()))
-        self._database.execute(f"CREATE TABLE {table} AS SELECT {chosen} FROM {self._from}")
-        self._from = table
+        table = self._from = self._store(self._fields_sql.values())
         for at, (name, convert) in enumerate(self._converters.items()):
             column = TextColumn(self._database, table, f"c{at}", name)
             match convert:

@@ -39,7 +39,9 @@ class TextColumn:
         return f"if({fits}, translate({bare}, ',.', '.'), {plain})" if semicolons else plain
 
     def times(self, semicolons: bool) -> str:
-        if self._all(rf"regexp_matches({self._sql}, '^\s*\d{{4}}[-/]\d\d[-/]\d\d($|.\d\d:[^M]*$)')"):
+        if self._all(
+            rf"regexp_matches({self._sql}, '^\s*\d{{4}}[-/]\d\d[-/]\d\d($|.\d\d:[^M]*$)')"
+        ):
             return self._sql
         if self._all(rf"regexp_full_match({self._sql}, '(?i)[-+\d.,e ]+') AND NOT {self._dated}"):
             return self.numbers(semicolons)

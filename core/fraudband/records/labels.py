@@ -1,6 +1,7 @@
 """The label message, which says enough for a worker that never saw the transaction."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -27,10 +28,15 @@ class Label(msgspec.Struct):
 _DECODER = msgspec.json.Decoder(Label, strict=False)
 
 
+class ReadLabels(NamedTuple):
+    reports: list[Report]
+    ids: list[int | str]  # of each report, as sent
+    faults: dict[int, Fault]  # by position among the messages
+
+
 def read_labels(
     messages: Sequence[bytes | None], config: Config, tokenizer: Tokenizer
-) -> tuple[list[Report], dict[int, Fault]]:
-    """The reports in the readable messages, and the faults of the others by position."""
+) -> ReadLabels:
     labels: dict[int, Label] = {}
     faults: dict[int, Fault] = {}
     for position, message in enumerate(messages):
@@ -53,11 +59,14 @@ def read_labels(
     numbers = np.array([(np.nan, label.amount) for label in labels.values()]).reshape(-1, 2)
     batch, row_faults = to_batch(Cells(numbers, text), columns, tokenizer)
     reported = read_times(np.full(batch.size, np.nan), text["reported"])
-    for row in np.flatnonzero(np.isnan(reported) & (text["reported"].ends > text["reported"].starts)):
+    for row in np.flatnonzero(
+        np.isnan(reported) & (text["reported"].ends > text["reported"].starts)
+    ):
         row_faults[int(row)] = Fault("bad_time", f"'reported' is not a time; write {SPELLINGS}")
 
     positions = list(labels)
     faults |= {positions[row]: fault for row, fault in row_faults.items()}
     kept = np.delete(np.arange(batch.size), list(row_faults))
     fraud = np.array([label.fraud for label in labels.values()], np.bool_)
-    return make_reports(batch.take(kept), fraud[kept], reported[kept], config), faults
+    reports = make_reports(batch.take(kept), fraud[kept], reported[kept], config)
+    return ReadLabels(reports, [labels[positions[row]].id for row in kept], faults)

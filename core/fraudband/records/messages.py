@@ -1,6 +1,6 @@
 """Reads JSON messages into a batch. Each message becomes one row or one fault."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Annotated, Any
@@ -31,7 +31,8 @@ class Decoded:
     batch: Batch
     positions: I64  # of each row among the messages
     faults: dict[int, Fault]  # by position
-    structs: list[Any]
+    text: Mapping[str, Text]
+    ids: list[int | str | None]  # as sent, else the row number that `replay` stamped, else None
 
     def without(self, faults: dict[int, Fault]) -> "Decoded":
         """Move rows to the faults."""
@@ -39,8 +40,9 @@ class Decoded:
             return self
         kept = np.delete(np.arange(self.batch.size), list(faults))
         moved = {int(self.positions[row]): fault for row, fault in faults.items()}
-        structs = list(map(self.structs.__getitem__, kept.tolist()))
-        return Decoded(self.batch.take(kept), self.positions[kept], self.faults | moved, structs)
+        text = {name: column.take(kept) for name, column in self.text.items()}
+        ids = list(map(self.ids.__getitem__, kept.tolist()))
+        return Decoded(self.batch.take(kept), self.positions[kept], self.faults | moved, text, ids)
 
 
 class MessageDecoder:
@@ -52,7 +54,9 @@ class MessageDecoder:
         self._fields: dict[str, tuple[Any, bool]] = {
             name: field
             for name, field in [
-                (columns.id, (Name, True)) if columns.id else (ROW_NUMBER_FIELD, (int | None, False)),
+                (columns.id, (Name, True))
+                if columns.id
+                else (ROW_NUMBER_FIELD, (int | None, False)),
                 (columns.time, (float | str, True)),
                 (columns.amount, (float, True)),
                 (columns.card, (Name | None, True)),
@@ -66,6 +70,7 @@ class MessageDecoder:
         self._attributes: dict[str, str] = {}
         plan: list[list[int]] = []
         struct = self._define(list(self._fields), "", "", plan)
+        self._id_of = attrgetter(self._attributes[columns.id or ROW_NUMBER_FIELD])
         self._plan = np.array(plan, np.int64)
         self._decode = msgspec.json.Decoder(struct, strict=False).decode
         self._encoder, self._packed = msgspec.msgpack.Encoder(), bytearray()
@@ -86,19 +91,8 @@ class MessageDecoder:
         )
         text = {name: Text(data, starts[at], ends[at]) for at, name in enumerate(self._texts)}
         batch, row_faults = to_batch(Cells(numbers, text), self._columns, self._tokenizer)
-        return Decoded(batch, _others(len(messages), faults), faults, structs).without(row_faults)
-
-    def ids(self, decoded: Decoded) -> list[int | str | None]:
-        """Each row's id as it was sent, else the row number that `replay` stamped, else None."""
-        attribute = self._attributes[self._columns.id or ROW_NUMBER_FIELD]
-        return list(map(attrgetter(attribute), decoded.structs))
-
-    def field(self, decoded: Decoded, row: int, name: str) -> Any:
-        """One configured field as it was sent."""
-        value = decoded.structs[row]
-        for attribute in self._attributes[name].split("."):
-            value = getattr(value, attribute, None)
-        return value
+        positions, ids = _others(len(messages), faults), list(map(self._id_of, structs))
+        return Decoded(batch, positions, faults, text, ids).without(row_faults)
 
     def _parse(self, messages: Iterable[bytes | None], faults: dict[int, Fault]) -> list[Any]:
         structs: list[Any] = []

@@ -14,6 +14,7 @@ from fraudband.records.text import Text
 from fraudband.records.times import read_times
 
 UNKNOWN = -1  # a label that is blank
+DECLINED = -2  # unknown too: the transaction was flagged, and has had no verdict
 
 BLANKS = ["", "na", "n/a", "nan", "null", "none", "#n/a"]
 FRAUD_WORDS = ["1", "1.0", "true", "t", "yes", "y", "fraud"]
@@ -90,6 +91,16 @@ def to_text(column: pa.Array) -> Text:
     _, offsets, data = strings.buffers()
     bounds = np.frombuffer(offsets, np.int64)[strings.offset :][: len(strings) + 1].copy()
     return Text(np.frombuffer(data or b"", np.uint8).copy(), bounds[:-1], bounds[1:])
+
+
+def from_text(text: Text) -> pa.Array:
+    lengths = text.ends - text.starts
+    bounds = np.append(0, np.cumsum(lengths))
+    data = text.data[np.repeat(text.starts - bounds[:-1], lengths) + np.arange(bounds[-1])]
+    strings = pa.LargeStringArray.from_buffers(
+        len(lengths), pa.py_buffer(bounds), pa.py_buffer(data)
+    )
+    return pc.if_else(lengths == 0, None, strings.cast(pa.string()))
 
 
 def as_numbers(column: pa.Array, name: str) -> pa.Array:

@@ -24,6 +24,9 @@ class Text(NamedTuple):
     def at(self, row: int) -> str:
         return self.data[self.starts[row] : self.ends[row]].tobytes().decode().strip()
 
+    def take(self, rows: I64) -> "Text":
+        return Text(self.data, self.starts[rows], self.ends[rows])
+
     def keys(self) -> U64:
         """A 64-bit key per row, the same in every process; 0 where the value is missing."""
         return _keys(*self)

@@ -43,9 +43,13 @@ class _Connection:
             "security_protocol": settings.security_protocol,
         }
         if "SSL" in settings.security_protocol:
-            context = self.config["ssl_context"] = ssl.create_default_context(cafile=settings.ssl_ca_file)
+            context = self.config["ssl_context"] = ssl.create_default_context(
+                cafile=settings.ssl_ca_file
+            )
             if certificate := settings.ssl_certificate_file:
-                context.load_cert_chain(certificate, settings.ssl_key_file, settings.key_password() or "")
+                context.load_cert_chain(
+                    certificate, settings.ssl_key_file, settings.key_password() or ""
+                )
         if "SASL" in settings.security_protocol:
             self.config["sasl_mechanism"] = settings.sasl_mechanism
             self.config["sasl_plain_username"] = settings.sasl_username
@@ -98,10 +102,12 @@ class KafkaPython:
     def __init__(self, settings: KafkaSettings) -> None:
         connection = self._connection = _Connection(settings)
         with connection.errors():
-            self._admin = kafka.KafkaAdminClient(**connection.config, request_timeout_ms=connection.timeout_ms)
+            self._admin = kafka.KafkaAdminClient(
+                **connection.config, request_timeout_ms=connection.timeout_ms
+            )
 
     def partition_count(self, topic: str) -> int | None:
-        found = self._connection.in_time(lambda: self._admin.describe_topics([topic]))[0]
+        found = self._describe(topic)
         if found["error_code"] == errors.UnknownTopicOrPartitionError.errno:
             return None
         with self._connection.errors():
@@ -116,14 +122,21 @@ class KafkaPython:
 
     def topic_config(self, topic: str) -> dict[str, str]:
         with self._connection.errors():
-            found = self._admin.describe_configs([ConfigResource("TOPIC", topic)], config_filter="all")
+            found = self._admin.describe_configs(
+                [ConfigResource("TOPIC", topic)], config_filter="all"
+            )
         return {name: entry["value"] for name, entry in found["topic"][topic].items()}
 
-    def first_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
-        return self._offsets(topic, partitions, kafka.OffsetSpec.EARLIEST)
+    def rights(self, topic: str) -> set[str]:
+        return set(self._describe(topic)["authorized_operations"])
 
-    def end_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
-        return self._offsets(topic, partitions, kafka.OffsetSpec.LATEST)
+    def first_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
+        return self._offsets(topic, partitions, kafka.OffsetSpec.EARLIEST, False)
+
+    def end_offsets(
+        self, topic: str, partitions: Collection[int], committed: bool = True
+    ) -> dict[int, int]:
+        return self._offsets(topic, partitions, kafka.OffsetSpec.LATEST, committed)
 
     def reader(self, topic: str) -> "_Reader":
         return _Reader(self._connection, topic, self._connection.consumer())
@@ -137,9 +150,18 @@ class KafkaPython:
     def close(self) -> None:
         self._admin.close()
 
-    def _offsets(self, topic: str, partitions: Collection[int], spec: Any) -> dict[int, int]:
+    def _describe(self, topic: str) -> Any:
+        return self._connection.in_time(lambda: self._admin.describe_topics([topic]))[0]
+
+    def _offsets(
+        self, topic: str, partitions: Collection[int], spec: Any, committed: bool
+    ) -> dict[int, int]:
         wanted = {kafka.TopicPartition(topic, partition): spec for partition in partitions}
-        level = kafka.IsolationLevel.READ_COMMITTED
+        level = (
+            kafka.IsolationLevel.READ_COMMITTED
+            if committed
+            else kafka.IsolationLevel.READ_UNCOMMITTED
+        )
         found = self._connection.in_time(lambda: self._admin.list_partition_offsets(wanted, level))
         return {place.partition: answer.offset for place, answer in found.items()}
 
@@ -169,7 +191,9 @@ class _Consumer:
 
     def close(self) -> None:
         with suppress(BrokerError):
-            self._connection.in_time(lambda: self._consumer.close(autocommit=False, timeout_ms=2000))
+            self._connection.in_time(
+                lambda: self._consumer.close(autocommit=False, timeout_ms=2000)
+            )
 
     def _place(self, partition: int) -> Any:
         return kafka.TopicPartition(self._topic, partition)
@@ -186,7 +210,9 @@ class _Reader(_Consumer):
             return self._consumer.position(self._place(partition), self._connection.timeout_ms) or 0
 
     def pause(self, partitions: Collection[int]) -> None:
-        self._consumer.pause(*map(self._place, partitions))
+        places = set(map(self._place, partitions))
+        self._consumer.resume(*self._consumer.paused() - places)
+        self._consumer.pause(*places)
 
 
 class _Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]

@@ -45,7 +45,8 @@ class _Connection:
             "retry.backoff.ms": 2,
             "security.protocol": settings.security_protocol,
             "ssl.ca.location": settings.ssl_ca_file and str(settings.ssl_ca_file),
-            "ssl.certificate.location": settings.ssl_certificate_file and str(settings.ssl_certificate_file),
+            "ssl.certificate.location": settings.ssl_certificate_file
+            and str(settings.ssl_certificate_file),
             "ssl.key.location": settings.ssl_key_file and str(settings.ssl_key_file),
             "ssl.key.password": settings.key_password(),
             "sasl.mechanism": settings.sasl_mechanism if uses_sasl else None,
@@ -118,11 +119,22 @@ class Librdkafka:
             answers = self._admin.describe_configs([resource], request_timeout=self._timeout)
             return {name: entry.value for name, entry in answers[resource].result().items()}
 
-    def first_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
-        return self._offsets(topic, partitions, admin.OffsetSpec.earliest())
+    def rights(self, topic: str) -> set[str]:
+        with self._asking():
+            answers = self._admin.describe_topics(
+                rd.TopicCollection([topic]),
+                include_authorized_operations=True,
+                request_timeout=self._timeout,
+            )
+            return {operation.name for operation in answers[topic].result().authorized_operations}
 
-    def end_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
-        return self._offsets(topic, partitions, admin.OffsetSpec.latest())
+    def first_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
+        return self._offsets(topic, partitions, admin.OffsetSpec.earliest(), False)
+
+    def end_offsets(
+        self, topic: str, partitions: Collection[int], committed: bool = True
+    ) -> dict[int, int]:
+        return self._offsets(topic, partitions, admin.OffsetSpec.latest(), committed)
 
     def reader(self, topic: str) -> "_Reader":
         return _Reader(self._connection, topic)
@@ -136,13 +148,17 @@ class Librdkafka:
     def close(self) -> None:
         self._admin.poll(0)
 
-    def _offsets(self, topic: str, partitions: Collection[int], spec: Any) -> dict[int, int]:
+    def _offsets(
+        self, topic: str, partitions: Collection[int], spec: Any, committed: bool
+    ) -> dict[int, int]:
         if not partitions:
             return {}
         with self._asking():
             answers = self._admin.list_offsets(
                 {rd.TopicPartition(topic, partition): spec for partition in partitions},
-                isolation_level=rd.IsolationLevel.READ_COMMITTED,
+                isolation_level=rd.IsolationLevel.READ_COMMITTED
+                if committed
+                else rd.IsolationLevel.READ_UNCOMMITTED,
                 request_timeout=self._timeout,
             )
             return {place.partition: answer.result().offset for place, answer in answers.items()}
@@ -203,6 +219,7 @@ class _Reader(_Consumer):
         # librdkafka wants a group's name even where it never joins or commits.
         super().__init__(connection, topic, connection.consumer(connection.settings.group))
         self._starts: Mapping[int, int] = {}
+        self._paused: set[int] = set()
 
     def assign(self, offsets: Mapping[int, int]) -> None:
         self._starts = offsets
@@ -214,7 +231,10 @@ class _Reader(_Consumer):
         return max(reached, self._starts[partition])
 
     def pause(self, partitions: Collection[int]) -> None:
-        self._consumer.pause(self._places(partitions))
+        if set(partitions) != self._paused:
+            self._consumer.resume(self._places(self._paused - set(partitions)))
+            self._consumer.pause(self._places(set(partitions) - self._paused))
+            self._paused = set(partitions)
 
 
 class _Member(_Consumer):
@@ -230,7 +250,9 @@ class _Member(_Consumer):
         self._rebalance, self.joined = Rebalance(), False
         self.ticket: object = None if join else consumer.consumer_group_metadata()
         if join:
-            consumer.subscribe([topic], on_assign=self._gain, on_revoke=self._lose, on_lost=self._lose)
+            consumer.subscribe(
+                [topic], on_assign=self._gain, on_revoke=self._lose, on_lost=self._lose
+            )
 
     def rebalance(self) -> Rebalance:
         changes, self._rebalance = self._rebalance, Rebalance()

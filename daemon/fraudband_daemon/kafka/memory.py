@@ -59,12 +59,21 @@ class MemoryKafka:
     def topic_config(self, topic: str) -> dict[str, str]:
         return self._configs[topic]
 
+    def rights(self, topic: str) -> set[str]:
+        return {"READ", "WRITE"}
+
     def first_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
         return {partition: self.starts[topic, partition] for partition in partitions}
 
-    def end_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
+    def end_offsets(
+        self, topic: str, partitions: Collection[int], committed: bool = True
+    ) -> dict[int, int]:
         with self.changed:
-            held = [w.transaction.first_offsets for w in self.writers.values() if w.is_open]
+            held = [
+                w.transaction.first_offsets
+                for w in self.writers.values()
+                if w.is_open and committed
+            ]
             return {
                 p: min([len(self.logs[topic][p]), *(h[topic, p] for h in held if (topic, p) in h)])
                 for p in partitions
@@ -115,7 +124,7 @@ class _Reader:
         return self._positions[partition]
 
     def pause(self, partitions: Collection[int]) -> None:
-        self._paused.update(partitions)
+        self._paused = set(partitions)
 
     def close(self) -> None:
         self._positions = {}

@@ -101,7 +101,8 @@ class Reader(Protocol):
     def position(self, partition: int) -> int:
         """The next offset to read, which moves past markers and aborted records too."""
 
-    def pause(self, partitions: Collection[int]) -> None: ...
+    def pause(self, partitions: Collection[int]) -> None:
+        """Stop fetching these, and go on with any others that were paused."""
 
     def close(self) -> None: ...
 
@@ -156,10 +157,15 @@ class Kafka(Protocol):
 
     def topic_config(self, topic: str) -> dict[str, str]: ...
 
+    def rights(self, topic: str) -> set[str]:
+        """What these credentials may do with it, such as READ and WRITE."""
+
     def first_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]: ...
 
-    def end_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
-        """Just past the last record that is committed or aborted."""
+    def end_offsets(
+        self, topic: str, partitions: Collection[int], committed: bool = True
+    ) -> dict[int, int]:
+        """Up to the first open Kafka transaction; or, if not `committed`, past all that is written."""
 
     def reader(self, topic: str) -> Reader: ...
 

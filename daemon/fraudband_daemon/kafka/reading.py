@@ -22,6 +22,17 @@ def retained(kafka: Kafka, topic: str) -> dict[int, Span]:
     return {partition: Span(firsts[partition], ends[partition]) for partition in partitions}
 
 
+def sample(kafka: Kafka, topic: str, each: int, newest: bool) -> Iterator[Records]:
+    """Up to `each` offsets from one end of every partition."""
+    spans = {
+        partition: Span(max(first, end - each), end)
+        if newest
+        else Span(first, min(end, first + each))
+        for partition, (first, end) in retained(kafka, topic).items()
+    }
+    return read_spans(kafka, topic, spans)
+
+
 def read_until(reader: Reader, ends: Mapping[int, int]) -> Iterator[Records]:
     """Poll until every position has reached its end. Offsets have gaps, so records cannot tell."""
     deadline = time.monotonic() + _PATIENCE
@@ -55,7 +66,7 @@ class Tail:
     def __init__(self, kafka: Kafka, topic: str, start: Mapping[int, int] | None = None) -> None:
         self._kafka, self._topic = kafka, topic
         self._reader = kafka.reader(topic)
-        self._positions = dict(start or {})
+        self.positions = dict(start or {})
         self._assigned: range = range(0)
         self._counted_at = -np.inf
 
@@ -65,7 +76,7 @@ class Tail:
             self._find_partitions()
         ends = self._kafka.end_offsets(self._topic, self._assigned)
         for records in read_until(self._reader, ends):
-            self._positions |= {p: span.end for p, span in records.spans().items()}
+            self.positions |= {p: span.end for p, span in records.spans().items()}
             yield records
 
     def close(self) -> None:
@@ -74,6 +85,6 @@ class Tail:
     def _find_partitions(self) -> None:
         if (partitions := all_partitions(self._kafka, self._topic)) != self._assigned:
             firsts = self._kafka.first_offsets(self._topic, partitions)
-            self._reader.assign({p: max(firsts[p], self._positions.get(p, 0)) for p in partitions})
+            self._reader.assign({p: max(firsts[p], self.positions.get(p, 0)) for p in partitions})
             self._assigned = partitions
         self._counted_at = time.monotonic()

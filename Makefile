@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DATA ?= data
+
+.PHONY: demo test kafka bench
+
+demo: .venv/.base
+	$(BIN)/fraudband demo
+
+test: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+kafka:
+	$(PYTHON) tools/broker.py
+
+bench: .venv/.bench
+	$(BIN)/python -m bench.stream $(DATA)
+
+.venv/.base: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.%: .venv/.base
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

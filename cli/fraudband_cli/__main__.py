@@ -1,0 +1,3 @@
+from fraudband_cli.main import main
+
+main()

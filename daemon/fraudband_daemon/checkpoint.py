@@ -1,0 +1,193 @@
+"""What is kept in Kafka so that any worker can take over a partition.
+
+Each committed offset carries a Note, which points into the state topic: at a snapshot of the
+partition's cards, and at the threshold of the worker that committed it.
+"""
+
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+
+import lz4.frame
+import msgspec
+
+from fraudband.errors import FraudbandError
+from fraudband.features.cards import CardTable
+from fraudband_daemon.kafka.port import MAX_RECORD_BYTES, Kafka, Message, Span, Writer
+from fraudband_daemon.kafka.reading import read_spans
+from fraudband_daemon.settings import Settings
+
+FORMAT_VERSION = 1
+
+
+class Snapshot(msgspec.Struct):
+    id: str
+    slot: int  # 0 or 1: the next snapshot is written to the other, under other keys
+    offset: int  # in the input; the snapshot holds all before it
+    taken_at: float
+    partition: int  # in the state topic, as are the next two
+    first: int = -1
+    last: int = -1
+    chunks: int = 0
+
+
+class ThresholdPlace(msgspec.Struct):
+    partition: int
+    offset: int
+    written_at: float
+
+
+class Note(msgspec.Struct):
+    columns: str
+    key_id: str
+    partitions: int
+    origin: int | None  # replaying the input from here gives the history; None if it was seeded
+    snapshot: Snapshot | None = None
+    stored: list[int] = msgspec.field(
+        default_factory=lambda: [0, 0]
+    )  # chunks under each slot's keys, in use or not
+    threshold: ThresholdPlace | None = None
+    format: int = FORMAT_VERSION
+
+    def encode(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> "Note | None":
+        """None where the offset was set by something else, such as a reset by hand."""
+        try:
+            version = msgspec.json.decode(text, type=_Versioned).format
+        except msgspec.DecodeError:
+            return None
+        if version != FORMAT_VERSION:
+            raise FraudbandError(
+                "this group's state is in a newer format than this release reads; upgrade"
+            )
+        return msgspec.json.decode(text, type=cls)
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class ThresholdRecord(msgspec.Struct):
+    model: str
+    band: str
+    state: bytes
+
+
+class StateTopic:
+    def __init__(self, kafka: Kafka, settings: Settings) -> None:
+        self._kafka, self._name, self._group = kafka, settings.topics.state, settings.kafka.group
+        self._partitions = kafka.partition_count(self._name) or 1
+
+    def threshold_message(self, input_partition: int, record: ThresholdRecord) -> Message:
+        key = f"{self._group}/{input_partition}/threshold".encode()
+        return Message(
+            self._name, msgspec.msgpack.encode(record), key, self.partition_for(input_partition)
+        )
+
+    def read_threshold(self, place: ThresholdPlace) -> ThresholdRecord | None:
+        span = {place.partition: Span(place.offset, place.offset + 1)}
+        for records in list(read_spans(self._kafka, self._name, self._readable(span))):
+            try:
+                return msgspec.msgpack.decode(records.values[0] or b"", type=ThresholdRecord)
+            except msgspec.DecodeError:
+                return None
+        return None
+
+    def partition_for(self, input_partition: int) -> int:
+        return input_partition % self._partitions
+
+    def chunk_message(
+        self, input_partition: int, slot: int, number: int, value: bytes | None
+    ) -> Message:
+        key = f"{self._group}/{input_partition}/{slot}/{number}".encode()
+        return Message(self._name, value, key, self.partition_for(input_partition))
+
+    def load(self, snapshots: Mapping[int, Snapshot], cards: CardTable) -> set[int]:
+        """Load each input partition's snapshot, and return those that were not there whole."""
+        spans: dict[int, Span] = {}
+        for snapshot in snapshots.values():
+            first, end = spans.get(snapshot.partition, (snapshot.first, 0))
+            spans[snapshot.partition] = Span(
+                min(first, snapshot.first), max(end, snapshot.last + 1)
+            )
+        missing = {s.id.encode(): set(range(s.chunks)) for s in snapshots.values()}
+        for records in read_spans(self._kafka, self._name, self._readable(spans)):
+            for id_, number, rows in _chunks(records.values, missing):
+                cards.load(rows)
+                missing[id_].remove(number)
+        broken = {partition for partition, s in snapshots.items() if missing[s.id.encode()]}
+        cards.drop(broken)
+        return broken
+
+    def _readable(self, spans: Mapping[int, Span]) -> dict[int, Span]:
+        """A topic that was deleted and made again may no longer reach as far."""
+        partitions = [partition for partition in spans if partition < self._partitions]
+        ends = self._kafka.end_offsets(self._name, partitions, committed=False)
+        return {p: Span(spans[p].first, min(spans[p].end, ends[p])) for p in partitions}
+
+
+_ID_LENGTH = 12
+
+
+def _chunks(
+    values: Sequence[bytes | None], wanted: Mapping[bytes, set[int]]
+) -> Iterator[tuple[bytes, int, bytes]]:
+    for value in filter(None, values):
+        id_, number = value[:_ID_LENGTH], int.from_bytes(value[_ID_LENGTH : _ID_LENGTH + 4])
+        if number in wanted.get(id_, ()):
+            try:
+                rows = lz4.frame.decompress(value[_ID_LENGTH + 4 :])
+            except RuntimeError:  # how lz4 reports a failed checksum
+                continue
+            yield id_, number, rows
+
+
+class SnapshotWriter:
+    """Writes one partition's snapshot, a few chunks in each of several Kafka transactions.
+
+    The note changes in the same Kafka transactions. So a zombie's chunks are aborted with the rest
+    of its work, and the note always says which chunks there are to clear away.
+    """
+
+    def __init__(
+        self, state: StateTopic, cards: CardTable, partition: int, note: Note, offset: int
+    ) -> None:
+        self.partition, self._state, self._cards, self._note = partition, state, cards, note
+        slot = 1 - note.snapshot.slot if note.snapshot else 0
+        id_, place = "s" + uuid.uuid4().hex[: _ID_LENGTH - 1], state.partition_for(partition)
+        self._snapshot = Snapshot(id_, slot, offset, time.time(), place)
+        # lz4 can add a little to what it cannot compress.
+        self._rows = int(0.99 * MAX_RECORD_BYTES) // cards.row_bytes
+        cards.begin_snapshot(partition)
+
+    def write(self, writer: Writer, most_chunks: int) -> bool:
+        """Send some more, and return whether the note now points at the finished snapshot."""
+        snapshot, note = self._snapshot, self._note
+        for _ in range(most_chunks):
+            rows = self._cards.continue_snapshot(self._rows)
+            packed = lz4.frame.compress(rows, content_checksum=True)
+            value = snapshot.id.encode() + snapshot.chunks.to_bytes(4) + packed
+            snapshot.last = writer.send(
+                [self._state.chunk_message(self.partition, snapshot.slot, snapshot.chunks, value)]
+            )
+            snapshot.first = snapshot.first if snapshot.chunks else snapshot.last
+            snapshot.chunks += 1
+            note.stored[snapshot.slot] = max(note.stored[snapshot.slot], snapshot.chunks)
+            if len(rows) < self._rows * self._cards.row_bytes:
+                self._finish(writer)
+                return True
+        return False
+
+    def _finish(self, writer: Writer) -> None:
+        snapshot, note = self._snapshot, self._note
+        in_use = [snapshot.chunks if slot == snapshot.slot else 0 for slot in (0, 1)]
+        tombstones = [
+            self._state.chunk_message(self.partition, slot, number, None)
+            for slot in (0, 1)
+            for number in range(in_use[slot], note.stored[slot])
+        ]
+        writer.send(tombstones)
+        note.snapshot, note.stored = snapshot, in_use

@@ -1,0 +1,54 @@
+"""The record on the decisions topic: many decisions, as columns, in MessagePack."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from fraudband.arrays import F32, F64, I32, I64, Bytes
+from fraudband.errors import FraudbandError
+from fraudband_daemon.kafka.port import MAX_RECORD_BYTES
+
+FORMAT_VERSION = 1
+_TYPES = {
+    "partition": "<i4",
+    "offset": "<i8",
+    "time": "<f8",
+    "logit": "<f4",
+    "threshold": "<f4",
+    "outcome": "u1",
+}
+
+
+class Pack(NamedTuple):
+    model: str
+    id: list[int | str]
+    partition: I32
+    offset: I64
+    time: F64
+    logit: F32
+    threshold: F32  # as a logit
+    outcome: Bytes
+
+    def encode(self) -> Iterator[bytes]:
+        """As one record, or as several if one would be too large."""
+        columns = {
+            name: getattr(self, name).astype(kind, copy=False).data for name, kind in _TYPES.items()
+        }
+        record = msgspec.msgpack.encode(
+            {"format": FORMAT_VERSION, "model": self.model, "id": self.id} | columns
+        )
+        if len(record) <= MAX_RECORD_BYTES:
+            yield record
+            return
+        for half in (slice(len(self.id) // 2), slice(len(self.id) // 2, None)):
+            yield from Pack._make([self.model, *(column[half] for column in self[1:])]).encode()
+
+    @classmethod
+    def decode(cls, record: bytes) -> "Pack":
+        fields = msgspec.msgpack.decode(record)
+        if fields["format"] != FORMAT_VERSION:
+            raise FraudbandError("decisions are in a newer format than this release reads; upgrade")
+        columns = (np.frombuffer(fields[name], kind) for name, kind in _TYPES.items())
+        return cls._make([fields["model"], fields["id"], *columns])

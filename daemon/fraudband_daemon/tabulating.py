@@ -1,0 +1,79 @@
+"""Between tables of transactions and messages, with cards as tokens on either side."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fraudband.arrays import F64, U64
+from fraudband.config import Columns
+from fraudband.errors import CARD_LIKE, HIDDEN
+from fraudband.records.messages import Decoded
+from fraudband.records.tables import from_text
+from fraudband.records.tokens import Tokenizer
+
+_YEAR_1973 = 1e8  # smaller times count seconds from some start, and stay numbers
+
+
+def tokens_of(cards: pa.Array, keys: U64, tokenizer: Tokenizer) -> pa.Array:
+    distinct, first, places = np.unique(keys, return_index=True, return_inverse=True)
+    texts = (card or "" for card in cards.take(first).to_pylist())
+    return pa.array(list(map(tokenizer.token, texts, distinct.tolist())), pa.string()).take(places)
+
+
+def columns_of(decoded: Decoded, columns: Columns, tokenizer: Tokenizer) -> dict[str, pa.Array]:
+    """All configured fields but the id."""
+    batch = decoded.batch
+    found = {name: _masked(from_text(decoded.text[name])) for name in columns.keyed}
+    found |= {
+        name: pa.array(batch.numeric[:, at], from_pandas=True)
+        for at, name in enumerate(columns.numeric)
+    }
+    if columns.time:
+        found[columns.time] = timestamps(batch.time)
+    if columns.amount:
+        found[columns.amount] = pa.array(batch.amount)
+    if columns.card:
+        found[columns.card] = tokens_of(
+            from_text(decoded.text[columns.card]), batch.card, tokenizer
+        )
+    return {name: found[name] for name in columns.inputs if name in found}
+
+
+def _masked(values: pa.Array) -> pa.Array:
+    """Free text with any card number hidden. A value that is all digits is a code, and stays."""
+    is_code = pc.utf8_is_digit(values)
+    return pc.if_else(is_code, values, pc.replace_substring_regex(values, CARD_LIKE, HIDDEN))
+
+
+def timestamps(times: F64) -> pa.Array:
+    return pa.array(np.rint(times * 1e6).astype(np.int64), pa.timestamp("us"))
+
+
+def time_values(times: F64) -> list[str] | list[float]:
+    if times.min(initial=np.inf) < _YEAR_1973:
+        return [float(time) for time in times]
+    moments = np.rint(times * 1e6).astype("datetime64[us]")
+    whole = bool((times == np.rint(times)).all())
+    texts: list[str] = np.datetime_as_string(moments, "s" if whole else "us", "UTC").tolist()
+    return texts
+
+
+def encode_rows(fields: Mapping[str, list[Any]]) -> list[bytes]:
+    """A JSON object per row. Dotted names become nested objects."""
+    return list(map(msgspec.json.Encoder().encode, _objects(fields)))
+
+
+def _objects(fields: Mapping[str, list[Any]]) -> list[Any]:
+    groups: dict[str, dict[str, list[Any]]] = {}
+    for name, values in fields.items():
+        head, _, rest = name.partition(".")
+        groups.setdefault(head, {})[rest] = values
+    names = {f"f{at}": head for at, head in enumerate(groups)}
+    struct = msgspec.defstruct("Row", list(names), rename=names, gc=False)
+    return list(
+        map(struct, *(group[""] if "" in group else _objects(group) for group in groups.values()))
+    )

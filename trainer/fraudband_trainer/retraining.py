@@ -1,0 +1,162 @@
+"""The monthly job: train a challenger, and promote it only if it does no worse than the champion."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from fraudband.arrays import Array
+from fraudband.config import DAY, Config
+from fraudband.engine import Engine
+from fraudband.errors import FraudbandError, one_line
+from fraudband.files.dataset import Dataset, open_dataset
+from fraudband.model import Model
+from fraudband.pauc import pauc, perfect_pauc
+from fraudband.progress import SILENT, Progress
+from fraudband.records.times import format_time
+from fraudband.records.tokens import Tokenizer
+from fraudband.registry import Registry, RetrainResult, promote, shadow
+from fraudband_trainer.checks import TooLittleDataError, beats_chance
+from fraudband_trainer.evaluation import Evaluation, evaluate_on
+from fraudband_trainer.objective import sigmoid
+from fraudband_trainer.report import Rival, write_report
+from fraudband_trainer.sample import collect
+from fraudband_trainer.training import Options, train_on
+
+OUTCOMES = ("promoted", "awaiting_approval", "kept_champion", "too_little_data", "failed")
+
+
+@dataclass(frozen=True)
+class Retraining:
+    registry: Registry
+    options: Options = Options()  # noqa: RUF009 (it is immutable)
+    holdout: float = 14 * DAY  # the latest mature period, on which the two are compared
+    fewest_frauds: int = 30
+    needs_approval: bool = False
+    progress: Progress = SILENT
+
+    def run(
+        self,
+        data: str | Path,
+        config: Config | None = None,
+        labels: str | Path | None = None,
+        secret: str | None = None,
+    ) -> RetrainResult:
+        """`config` defaults to the champion's. The result is also left in the registry."""
+        self.registry.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.registry.folder / ".retrain.lock").acquire(blocking=False)
+        except Timeout:
+            raise FraudbandError(
+                f"another `fraudband retrain` is at work on {self.registry.folder}"
+            ) from None
+        with lock:
+            try:
+                champion = self.registry.live_model() if self.registry.index().live else None
+                if not (config := config or (champion.config if champion else None)):
+                    raise FraudbandError(
+                        "the registry has no model to take [columns] from; give -c CONFIG"
+                    )
+                with open_dataset(data, config, Tokenizer(secret), labels) as dataset:
+                    result = self._challenge(dataset, champion)
+            except TooLittleDataError as error:
+                result = RetrainResult(time.time(), "too_little_data", str(error))
+            except Exception as error:
+                self.registry.record_retrain(RetrainResult(time.time(), "failed", one_line(error)))
+                raise
+            self.registry.record_retrain(result)
+        return result
+
+    def _challenge(self, dataset: Dataset, champion: Model | None) -> RetrainResult:
+        if not dataset.config.columns.time:
+            raise FraudbandError("retraining compares on the latest period; set columns.time")
+        if champion and not champion.shares_state_with(dataset.config):
+            raise FraudbandError(
+                "the live model has other [columns] or labels.delay; train and promote this one by hand"
+            )
+        end, last = min(dataset.end, dataset.mature_until), self.registry.last_retrain()
+        if last and last.challenger and last.data_end == end and last.options == repr(self.options):
+            return last
+        seen = champion.metadata.provenance.last_time if champion else dataset.start
+        if end <= seen:
+            raise TooLittleDataError(
+                f"labels are mature only up to {format_time(end)[:10]}, and nothing new comes before "
+                "that; wait for more history, or shorten labels.maturity"
+            )
+        # At least half of what is new goes into training.
+        cut = max(end - self.holdout, (seen + end) / 2)
+        old = self._judge(dataset, champion, cut) if champion else None
+        sample = collect(
+            dataset, cut, self.options.seed, self.options.maximise == "amount", self.progress
+        )
+        challenger = train_on(sample, self.options, self.progress).model
+        new = self._judge(dataset, challenger, cut)
+
+        band, gains, weight = new.band, self._gains(new, old), new.scored.weight
+        ours, theirs = (
+            e and pauc(e.scored.logit, gains, band.alpha, band.beta, weight) for e in (new, old)
+        )
+        assert ours is not None
+        self._report(new, old)
+        figures = f"PAUC {ours:.3f}" + (
+            "" if theirs is None else f" against the champion's {theirs:.3f}"
+        )
+        figures += f", on {int(new.scored.fraud.sum())} frauds from {format_time(cut)[:10]} on"
+        if not beats_chance(ours, perfect_pauc(gains, band.alpha, band.beta, weight), band):
+            outcome, detail = (
+                "kept_champion",
+                f"the challenger is hardly better than chance: {figures}",
+            )
+        elif theirs is not None and ours < theirs:
+            outcome, detail = "kept_champion", f"the challenger is worse: {figures}"
+        else:
+            outcome, detail = self._enter(challenger, champion, figures)
+        return RetrainResult(
+            time.time(), outcome, detail, end, repr(self.options), challenger.version, theirs, ours
+        )
+
+    def _judge(self, dataset: Dataset, model: Model, cut: float) -> Evaluation:
+        evaluation = evaluate_on(
+            dataset, Engine(model), cut, np.inf, None, self.progress, keep_declined=True
+        )
+        if (frauds := int(evaluation.scored.fraud.sum())) < self.fewest_frauds:
+            raise TooLittleDataError(
+                f"only {frauds} mature frauds since {format_time(cut)[:10]}, and {self.fewest_frauds} "
+                "are needed to compare models; wait for more history, or lengthen --holdout"
+            )
+        return evaluation
+
+    def _gains(self, new: Evaluation, old: Evaluation | None) -> Array:
+        """Declined rows count for what the champion thought of them.
+
+        Left out, they would take with them all the fraud that the champion stops, and a challenger
+        that had forgotten it would lose nothing.
+        """
+        scored = new.scored
+        gains: Array = scored.fraud + scored.declined * sigmoid(
+            (old or new).scored.logit.astype(np.float64)
+        )
+        return gains * np.abs(scored.amount) if self.options.maximise == "amount" else gains
+
+    def _report(self, new: Evaluation, old: Evaluation | None) -> None:
+        known = ~new.scored.declined
+        scored = new.scored._make(column[known] if len(column) else column for column in new.scored)
+        rival = Rival(f"champion {old.model.version}", old.scored.logit[known]) if old else None
+        (folder := self.registry.folder / "reports").mkdir(exist_ok=True)
+        write_report(replace(new, scored=scored), folder / f"{new.model.version}.html", rival)
+
+    def _enter(self, challenger: Model, champion: Model | None, figures: str) -> tuple[str, str]:
+        self.registry.add(challenger)
+        with self.registry.changing() as index:
+            obstacles = {
+                "the live model changed meanwhile": index.live != (champion and champion.version),
+                "the live model is there by a rollback": index.rolled_back,
+                "approval was asked for": self.needs_approval,
+            }
+            if obstacle := next((why for why, holds in obstacles.items() if holds), None):
+                shadow(index, challenger.version, "retrain", figures)
+                return "awaiting_approval", f"{figures}; it runs in shadow, as {obstacle}"
+            promote(index, challenger.version, "retrain", figures)
+            return "promoted", figures
