@@ -1,9 +1,12 @@
 import os
 import uuid
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.daemon.deployment import Deployment
+from tests.world import World
 from tools.broker import Broker, UnavailableError
 
 settings.register_profile(
@@ -39,3 +42,35 @@ def broker():
 def unique():
     """A prefix for topics and groups that no other test uses."""
     return f"t{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("FRAUDBAND_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    """Simulated months, and a model trained on the first of them."""
+    return World(tmp_path_factory.mktemp("world"))
+
+
+@pytest.fixture(params=["kafka-python", "librdkafka"])
+def client(request):
+    return request.param
+
+
+@pytest.fixture
+def deploy(request, world):
+    """Makes deployments: in memory, or on Apache Kafka if a client is named."""
+    with ExitStack() as stack:
+
+        def make(partitions=1, client=None, model=None):
+            address = request.getfixturevalue("broker").address if client else None
+            name = f"t{uuid.uuid4().hex[:8]}"
+            return stack.enter_context(
+                Deployment(name, model or world.model, partitions, address, client or "auto")
+            )
+
+        yield make

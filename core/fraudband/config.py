@@ -96,9 +96,9 @@ class Columns(Section):
 class Band(Section):
     """The rejection rates that every `window` consecutive transactions stay between."""
 
-    alpha: float = Field(0.001, ge=0, lt=1)
-    beta: float = Field(0.004, gt=0, le=0.5)
-    window: int = Field(20_000, ge=2)
+    alpha: float = Field(default=0.001, ge=0, lt=1)
+    beta: float = Field(default=0.004, gt=0, le=0.5)
+    window: int = Field(default=20_000, ge=2)
     target: float | None = None
     repeats: Literal["alert", "overflow"] = "alert"
 

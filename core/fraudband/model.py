@@ -1,13 +1,15 @@
 """The model file: one ONNX graph from feature rows to logits, and what it takes to use it."""
 
+import hashlib
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from fraudband.arrays import F32, F64, Array
+from fraudband.arrays import F32, F64, Array, leaf_kernel
 from fraudband.config import DAY, Config, validated
 from fraudband.errors import FraudbandError
 from fraudband.features.featurizer import Vocabulary, feature_names
@@ -17,6 +19,7 @@ import onnxruntime
 
 FORMAT_VERSION = 1
 FORMAT_KEY, METADATA_KEY = "fraudband.format", "fraudband.metadata"
+CHECKSUM_KEY, BLANK_CHECKSUM = "fraudband.sha256", "-" * 64  # of the file with this in its place
 INPUT, OUTPUT = "features", "logit"
 
 _CACHED_ROWS = 512  # a slice whose activations stay in the processor's cache
@@ -64,15 +67,14 @@ class Metadata(msgspec.Struct):
 class Model:
     def __init__(self, content: bytes, origin: str = "the model") -> None:
         self.content = content
-        self._session = _open_session(content, origin)
-        self.metadata = _read_metadata(self._session.get_modelmeta().custom_metadata_map, origin)
+        self._session, entries = _open_session(content, origin)
+        self.metadata = _read_metadata(entries, content, origin)
         self.version = self.metadata.version
         self.config = validated(Config, self.metadata.config, origin)
+        self._lone_row = _LoneRow(self._session, len(self.metadata.features))
         self.vocabulary = Vocabulary(self.metadata.vocabulary)
         if [feature.name for feature in self.metadata.features] != feature_names(self.config):
             raise FraudbandError(f"{origin} lists other features than its columns give; retrain it")
-        if not np.isfinite(self.logits(np.zeros((1, len(self.metadata.features)), np.float32))):
-            raise FraudbandError(f"{origin} is damaged: it gives no number; copy or train it again")
 
     @classmethod
     def load(cls, path: str | Path) -> "Model":
@@ -88,36 +90,71 @@ class Model:
     def logits(self, features: F32) -> F32:
         logits = np.empty(len(features), np.float32)
         for start in range(0, len(features), _CACHED_ROWS):
-            rows = features[start : start + _CACHED_ROWS]
-            count = len(rows)
-            # A lone row takes another matrix kernel, whose rounding differs in the last bit.
-            if count == 1:
-                rows = rows.repeat(2, axis=0)
-            logits[start : start + count] = self._session.run([OUTPUT], {INPUT: rows})[0][:count, 0]
+            rows, end = features[start : start + _CACHED_ROWS], start + _CACHED_ROWS
+            if len(rows) == 1:
+                logits[start] = self._lone_row.logit(rows)
+            else:
+                logits[start:end] = self._session.run([OUTPUT], {INPUT: rows})[0][:, 0]
         return logits
 
     def scores(self, logits: Array) -> F64:
         """Logits on the scale of 0 to 1000, in float64 so that the top ones stay apart."""
-        return 500 * (1 + np.tanh(logits.astype(np.float64) / (2 * self.metadata.score_scale)))
+        scores = np.empty(len(logits))
+        _score(logits, self.metadata.score_scale, scores)
+        return scores
 
 
-def _open_session(content: bytes, origin: str) -> Any:
+@leaf_kernel
+def _score(logits: Array, scale: float, scores: F64) -> None:
+    for row in range(len(logits)):
+        scores[row] = 1000 / (1 + np.exp(-np.float64(logits[row]) / scale))
+
+
+class _LoneRow:
+    """Scores one row as two, since alone it would take a matrix kernel that rounds differently.
+
+    Its buffers are bound once, which spares a third of the call.
+    """
+
+    def __init__(self, session: Any, width: int) -> None:
+        self._session, self._binding, self._lock = session, session.io_binding(), threading.Lock()
+        self._rows, self._logits = np.zeros((2, width), np.float32), np.zeros((2, 1), np.float32)
+        for bind, name, array in (
+            (self._binding.bind_input, INPUT, self._rows),
+            (self._binding.bind_output, OUTPUT, self._logits),
+        ):
+            bind(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+
+    def logit(self, row: F32) -> float:
+        with self._lock:
+            self._rows[:1] = row
+            self._session.run_with_iobinding(self._binding)
+            return self._logits.item(0)
+
+
+def _open_session(content: bytes, origin: str) -> tuple[Any, dict[str, str]]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 4
     try:
-        return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(
+            content, options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+        return session, session.get_modelmeta().custom_metadata_map
     except Exception:  # onnxruntime's errors share no base class of their own
         raise FraudbandError(f"{origin} is not a whole ONNX file; copy or train it again") from None
 
 
-def _read_metadata(entries: dict[str, str], origin: str) -> Metadata:
+def _read_metadata(entries: dict[str, str], content: bytes, origin: str) -> Metadata:
     if FORMAT_KEY not in entries:
         raise FraudbandError(f"{origin} was not written by `fraudband train`")
     if entries[FORMAT_KEY] != str(FORMAT_VERSION):
         raise FraudbandError(f"{origin} is in a newer format than this release reads; upgrade")
-    try:
-        return msgspec.json.decode(entries.get(METADATA_KEY, ""), type=Metadata)
-    except msgspec.DecodeError as error:
-        raise FraudbandError(f"{origin} is damaged ({error}); copy or train it again") from None
+    checksum = entries.get(CHECKSUM_KEY, BLANK_CHECKSUM)
+    if (
+        hashlib.sha256(content.replace(checksum.encode(), BLANK_CHECKSUM.encode())).hexdigest()
+        != checksum
+    ):
+        raise FraudbandError(f"{origin} is damaged or was edited; copy or train it again")
+    return msgspec.json.decode(entries[METADATA_KEY], type=Metadata)

@@ -40,7 +40,7 @@ def capture_curve(
     return Curve(np.append(0.0, rate), np.append(0.0, caught))
 
 
-def top_rows(scores: Array, weights: F64, share: float) -> Array:
+def top_rows(scores: Array, weights: Array, share: float) -> Array:
     """Rows holding at least the top `share` of the weight, found without a full sort."""
     count = int(share * len(scores)) + 1
     while count < len(scores):

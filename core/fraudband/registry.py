@@ -48,10 +48,14 @@ class Index(msgspec.Struct):
         return self.promoted[-1] if self.promoted else None
 
     @property
+    def moves(self) -> list[Event]:
+        """The events that chose the live model."""
+        return [event for event in self.log if event.action != "shadow"]
+
+    @property
     def rolled_back(self) -> bool:
         """Whether the live model is live by a rollback, which only a person's promotion ends."""
-        moves = [event.action for event in self.log if event.action != "shadow"]
-        return moves[-1:] == ["rollback"]
+        return bool(self.moves) and self.moves[-1].action == "rollback"
 
 
 class Registry:

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+_FLAGGED = int(Outcome.FLAGGED)
+
+
 class Decision(NamedTuple):
     id: int | str
     logit: float
@@ -67,7 +70,7 @@ class Scorer:
 
         A table is scored in order of time, and answered with an Arrow table in its own order.
         """
-        if not isinstance(transactions, Mapping):
+        if not isinstance(transactions, dict | Mapping):
             return self._score_table(transactions)
         decoded = self._decoder.decode([self._encode(transactions)])
         if decoded.faults:
@@ -77,7 +80,7 @@ class Scorer:
         self._scored += 1
         score, least = self._model.scores(np.concatenate([logit, threshold])).tolist()
         id_ = self._scored - 1 if given is None else given
-        return Decision(id_, logit.item(), score, least, outcome.item() >= Outcome.FLAGGED)
+        return Decision(id_, logit.item(), score, least, bool(outcome.item() >= _FLAGGED))
 
     def report(self, label: Mapping[str, Any]) -> None:
         """Take in a fraud report or its reversal, shaped like a message on the labels topic."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fraudband import quantiles
-from fraudband.arrays import F32, F64, U64, Array, Bools, Bytes, leaf_kernel
+from fraudband.arrays import F32, F64, I64, U64, Array, Bools, Bytes, leaf_kernel
 from fraudband.config import Band
 from fraudband.quantiles import QUANTILES, TICK, exceeded_at
 
@@ -42,7 +42,7 @@ class Rulings(NamedTuple):
 
 
 _ONSET, _RISE = 0.65, 3.0  # from this share of the cap, the threshold rises by up to these logits
-_HEADROOM = 0.1  # the last share of the cap, which goes to ever rarer scores
+_HEADROOM = 0.04  # the last share of the cap, which goes to ever rarer scores
 _SETTLING = 25.0  # windows over which a surplus or shortfall of alerts is worked off
 _TIE_SPREAD = 0.02  # logits
 
@@ -120,7 +120,8 @@ class Threshold:
 
     def _recent(self) -> Array:
         state = self._state[0]
-        return self._alerts[np.arange(state["expired"], state["raised"]) % len(self._alerts)]
+        places: I64 = np.arange(state["expired"], state["raised"]) % len(self._alerts)
+        return self._alerts[places]
 
     def _resume(self, recent: Array) -> None:
         state = self._state[0]
@@ -155,11 +156,14 @@ def _aim(state: State, alerts: Array, learned: State, reference: F64) -> None:
     if used > onset:
         state.current += learned.stretch * _RISE * (used - onset) / (1 - onset)
     if 1 - used < headroom:
-        rarer = rate * max(1 - used, 0.5 / state.cap) / headroom
-        state.current = max(state.current, exceeded_at(learned, reference, rarer))
+        # Rarer than all but a few of those flagged, and by a margin that a flood's outliers lack.
+        left = max(1 - used, 0.5 / state.cap) / headroom
+        surest = exceeded_at(learned, reference, rate * left**4) + learned.stretch * (1 - left)
+        state.current = max(state.current, surest)
     if state.floor:
         needed = exceeded_at(learned, reference, _needed_rate(state, alerts))
-        state.current = min(state.current, needed)
+        if needed < state.preferred:
+            state.current = needed
 
 
 @leaf_kernel

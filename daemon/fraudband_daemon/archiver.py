@@ -65,7 +65,8 @@ class Archiver:
         with lock:
             while not stop.is_set():
                 try:
-                    return self._follow(stop, every, once)
+                    self._follow(stop, every, once)
+                    return
                 except BrokerError as error:
                     if once:
                         raise

@@ -112,9 +112,10 @@ class _Doctor:
                 problems.append(
                     f"topic {name} must keep every record for retention.ms={needed:.0f} or more, to be replayed"
                 )
-        yield from (
-            (("FAIL", problem) for problem in problems) if problems else [("ok", "long enough")]
-        )
+        for problem in problems:
+            yield "FAIL", problem
+        if not problems:
+            yield "ok", "long enough"
 
     def group(self) -> _Results:
         kafka, settings, topic = self._kafka, self._settings.kafka, self._settings.scored_topic

@@ -97,6 +97,9 @@ class Metrics:
         self.model_trained = gauge(
             "model_trained_timestamp_seconds", "When the live model was trained."
         )
+        self.model_promoted = gauge(
+            "model_promoted_timestamp_seconds", "When the registry's log last changed what is live."
+        )
         self.model_refused = gauge(
             "model_refused", "1 while the registry names a model that cannot be used."
         )

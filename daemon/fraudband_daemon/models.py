@@ -89,6 +89,7 @@ class Models:
         else:
             live = self._load(registry, index.live, refusals) or live
             shadow = self._load(registry, index.shadow, refusals)
+            self._metrics.model_promoted.set(index.moves[-1].time if index.moves else 0)
             if result and result != self._last_retrain:
                 self._last_retrain = result
                 self._metrics.retrain.clear()

@@ -64,12 +64,12 @@ class Outbox:
         self.clear()
 
     def clear(self) -> None:
-        self.messages: list[Message] = []
+        self._messages: list[Message] = []
         self._outcomes, self._repeats = np.zeros(len(Outcome), np.int64), 0
         self._faults: Counter[str] = Counter()
 
     def add(self, records: Records, decoded: Decoded, decisions: Decisions) -> None:
-        self.messages += dead_letters(
+        self._messages += dead_letters(
             records, decoded.faults, self._source, self._topics.dead_letters
         )
         self._faults.update(fault.reason for fault in decoded.faults.values())
@@ -77,17 +77,28 @@ class Outbox:
             return
         ids = transaction_ids(records, decoded, self._source, bool(self._intake.columns.id))
         places = (records.partitions[decoded.positions], records.offsets[decoded.positions])
-        ruled = (decisions.logit, decisions.threshold, decisions.outcome)
-        pack = Pack(self._model.version, ids, *places, decoded.batch.time, *ruled)
-        self.messages += (Message(self._topics.decisions, record) for record in pack.encode())
+        pack = Pack(
+            self._model.version,
+            ids,
+            *places,
+            decoded.batch.time,
+            decisions.logit,
+            decisions.threshold,
+            decisions.outcome,
+        )
+        self._messages += (Message(self._topics.decisions, record) for record in pack.encode())
         self._outcomes += np.bincount(decisions.outcome, minlength=len(Outcome))
         if decisions.outcome.any():
             self._repeats += int(decisions.repeat.sum())
-            self.messages += self._alerts(decoded, decisions, ids)
+            self._messages += self._alerts(decoded, decisions, ids)
+
+    def take(self) -> list[Message]:
+        messages, self._messages = self._messages, []
+        return messages
 
     def count_committed(self, metrics: Metrics) -> None:
         for outcome in np.flatnonzero(self._outcomes):
-            metrics.transactions.labels(Outcome(outcome).name.lower()).inc(
+            metrics.transactions.labels(Outcome(int(outcome)).name.lower()).inc(
                 int(self._outcomes[outcome])
             )
         for reason, count in self._faults.items():

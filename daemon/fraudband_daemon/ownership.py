@@ -57,7 +57,7 @@ class Ownership:
     def poll(self, most: int, timeout: float) -> Records:
         """Records of restored partitions. The others' are fetched again once they are restored."""
         records = self._member.poll(most, timeout)
-        changes, polled = self._member.rebalance(), records.spans().keys()
+        changes, polled = self._member.rebalance(), records.spans.keys()
         self._fetched = (self._fetched - changes.lost) | polled
         if changes.lost or changes.gained:
             self.owned = (self.owned - changes.lost) | changes.gained
@@ -94,7 +94,7 @@ class Ownership:
         self._fetched = set(self.owned)
 
     def advance(self, records: Records) -> None:
-        spans = records.spans()
+        spans = records.spans
         # The consumer steps over expired records without a word.
         if jumped := [
             n for n, span in spans.items() if span.first > self.partitions[n].position + 1
@@ -105,13 +105,15 @@ class Ownership:
             self.partitions[number].position = span.end
         self._advanced.update(spans)
 
-    def check_topic(self) -> int:
-        """Ask the broker how the input stands, and return the lag."""
+    def check_topic(self) -> dict[int, int]:
+        """Ask the broker how the input stands, and return where its partitions end."""
         known = {partition.note.partitions for partition in self.partitions.values()}
         self._restorer.check_partition_count(
             known if self._engine.model.config.columns.card else set()
         )
-        ends = self._kafka.end_offsets(self._topic, self.partitions)
+        return self._kafka.end_offsets(self._topic, self.partitions)
+
+    def lag(self, ends: dict[int, int]) -> int:
         return sum(max(end - self.partitions[number].position, 0) for number, end in ends.items())
 
     def wants_snapshot(self) -> bool:
@@ -120,9 +122,8 @@ class Ownership:
         return self._snapshot is not None
 
     def commit(self, writer: Writer, outputs: list[Message]) -> None:
-        """One Kafka transaction: outputs, threshold, a step of any snapshot, and the offsets."""
+        """End the Kafka transaction: last outputs, threshold, a step of any snapshot, offsets."""
         changed = set(self._advanced)
-        writer.begin()
         if changed:
             message = self._state.threshold_message(min(self.partitions), self._threshold_record())
             place = ThresholdPlace(

@@ -116,7 +116,8 @@ def seed(
 
 
 def _read_head(kafka: Kafka, settings: Settings, intake: Intake, partitions: int) -> _Head:
-    start, ids, partition_of = np.full(partitions, np.inf), [np.empty(0, np.uint64)], {}
+    start, ids = np.full(partitions, np.inf), [np.empty(0, np.uint64)]
+    partition_of: dict[int, int] = {}
     for records in sample(kafka, settings.topics.transactions, 2000, newest=False):
         decoded = intake.read(records)
         places = records.partitions[decoded.positions]

@@ -97,18 +97,18 @@ class Topics(Section):
 class InputSettings(Section):
     rekey: bool = False
     max_clock_lead: Duration = "1d"
-    max_unreadable_share: float = Field(0.5, gt=0, le=1)
+    max_unreadable_share: float = Field(default=0.5, gt=0, le=1)
 
 
 class StateSettings(Section):
-    snapshot_records: int = Field(400_000, ge=1)
+    snapshot_records: int = Field(default=400_000, ge=1)
     snapshot_age: Duration = "1h"
     accept_loss: bool = False
 
 
 class MetricsSettings(Section):
     host: str = "127.0.0.1"
-    port: int = Field(9464, ge=0, le=65535)
+    port: int = Field(default=9464, ge=0, le=65535)
 
 
 class LogSettings(Section):

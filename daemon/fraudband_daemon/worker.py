@@ -53,7 +53,7 @@ class Worker:
         self._labels: LabelFeed | None = None
         self._duties: list[Duty] = []  # those of the owner of partition 0
         self._oldest: float | None = None  # the Kafka timestamp of the first uncommitted record
-        self._next_check = 0.0
+        self._next_check, self._is_open = 0.0, False
 
     def run(self, stop: threading.Event) -> None:
         with self.running():
@@ -70,7 +70,7 @@ class Worker:
                 self._use_live_model()
             if time.monotonic() >= self._next_check:
                 self._check()
-            flowing = self._score_available()
+            flowing = self._score_available(self._writer)
             if self._ownership.wants_snapshot() or self._ownership.has_uncommitted:
                 self._commit(self._writer)
             if not self._ownership.is_restored:
@@ -83,7 +83,7 @@ class Worker:
         self.health.problem = None if self._member.joined else "joining the consumer group"
         return flowing
 
-    def _score_available(self) -> bool:
+    def _score_available(self, writer: Writer) -> bool:
         """Score until nothing is waiting or a commit is due. False if input has to be held back."""
         wait = 0 if self._ownership.wants_snapshot() else _IDLE_POLL
         records, due = self._ownership.poll(SLICE, wait), time.monotonic() + _COMMIT_EVERY
@@ -100,6 +100,7 @@ class Worker:
             self.health.held = None
             if len(records) < SLICE // 4 or time.monotonic() > due:
                 break
+            self._begun(writer).queue(self._outbox.take())
             records = self._ownership.poll(SLICE, 0)
         return True
 
@@ -107,8 +108,7 @@ class Worker:
         decoded, cards = self._intake.admit(records), self._engine.featurizer.cards
         self._ownership.advance(records)
         if self._labels:
-            self._labels.catch_up()
-            self._labels.scored_until = decoded.batch.time.max(initial=self._labels.scored_until)
+            self._labels.prepare(records, decoded.batch.time)
         strays = cards.strays
         decisions = self._engine.decide(decoded.batch, records.partitions[decoded.positions])
         if strays := cards.strays - strays:
@@ -120,8 +120,15 @@ class Worker:
         self._outbox.add(records, decoded, decisions)
         self._models.observe(decoded.batch, decisions)
 
+    def _begun(self, writer: Writer) -> Writer:
+        if not self._is_open:
+            writer.begin()
+            self._is_open = True
+        return writer
+
     def _commit(self, writer: Writer) -> None:
-        self._ownership.commit(writer, self._outbox.messages)
+        self._ownership.commit(self._begun(writer), self._outbox.take())
+        self._is_open = False
         self._outbox.count_committed(self.metrics)
         self._outbox.clear()
         self._models.settle(committed=True)
@@ -131,7 +138,7 @@ class Worker:
         metrics.rejection_rate.set(
             math.nan if threshold.rejection_rate is None else threshold.rejection_rate
         )
-        metrics.threshold.set(float(self._engine.model.scores(np.array(threshold.logit))))
+        metrics.threshold.set(self._engine.model.scores(np.array([threshold.logit]))[0])
         metrics.threshold_drift.set(threshold.drift)
 
     def _discard(self, error: BrokerError) -> None:
@@ -151,13 +158,14 @@ class Worker:
     def _check(self) -> None:
         """A silent consumer says nothing of the broker, so ask it something."""
         try:
-            self.metrics.lag.set(self._ownership.check_topic())
+            ends = self._ownership.check_topic()
         except BrokerError:
             self.metrics.broker_up.set(0)
             raise
         self.metrics.broker_up.set(1)
+        self.metrics.lag.set(self._ownership.lag(ends))
         if self._labels:
-            self._labels.catch_up()
+            self._labels.cover(ends)
         self.metrics.partitions.set(len(self._ownership.owned))
         self.metrics.cards.set(len(self._engine.featurizer.cards))
         self._models.export_drift()
@@ -215,4 +223,4 @@ class Worker:
     def _close_writer(self) -> None:
         if self._writer:
             self._writer.close()
-        self._writer = None
+        self._writer, self._is_open = None, False

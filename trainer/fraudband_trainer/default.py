@@ -20,6 +20,7 @@ _LASSO_FACTORS = (1.0, 0.4, 2.0)
 class Fitted(NamedTuple):
     network: Network
     validation_pauc: float  # of the same recipe, trained without the validation rows
+    before_pauc_phase: Network | None = None
 
 
 class _Candidate(NamedTuple):
@@ -50,7 +51,6 @@ def fit_shape(
     config: Config,
     seed: int,
     progress: Progress = SILENT,
-    with_pauc_phase: bool = True,
 ) -> Fitted:
     earlier, latest = rows.split()
     band, shape, stages = config.band, shape_for(earlier), len(_LASSO_FACTORS) + 2
@@ -70,18 +70,18 @@ def fit_shape(
     choice = _choose([candidate.pauc for candidate in candidates], 0, margin)
     start = candidates[choice]
     progress("Training", stages - 2, stages)
-    ascent = list(pauc_phase(start.network, earlier, band, seed)) if with_pauc_phase else []
+    ascent = list(pauc_phase(start.network, earlier, band, seed))
     end = best([start.network, *ascent], 0)
 
     progress("Training", stages - 1, stages)
     again = log_loss_phase(
         shape_for(rows), rows, config, _recipe(rows, _LASSO_FACTORS[choice]), seed
     )
-    network = next(islice(again, start.stop, None))
+    network = before = next(islice(again, start.stop, None))
     if end.stop:
         network = next(islice(pauc_phase(network, rows, band, seed), end.stop - 1, None))
     progress("Training", stages, stages)
-    return Fitted(network, end.pauc)
+    return Fitted(network, end.pauc, before)
 
 
 def _recipe(rows: Rows, lasso_factor: float) -> Recipe:

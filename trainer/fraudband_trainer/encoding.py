@@ -20,29 +20,25 @@ _FRAUDS_PER_RAMP = 50
 
 
 class Ramps(NamedTuple):
-    centre: F32  # per feature; taken off first, so that float32 keeps small steps on large values
+    width: int  # of a feature row
     feature: I64
+    middle: F32
     slope: F32
-    offset: F32
 
     def __call__(self, features: F32) -> F32:
-        return _encode(features, *self)
+        return _encode(features, self.feature, self.middle, self.slope)
 
     def only(self, kept: Array) -> "Ramps":
-        return Ramps(self.centre, self.feature[kept], self.slope[kept], self.offset[kept])
+        return Ramps(self.width, self.feature[kept], self.middle[kept], self.slope[kept])
 
 
 def ramps_between(edges: dict[int, Array], width: int, missing: list[int]) -> Ramps:
     """A ramp between each two neighbouring edges, and one per feature that may be `missing`."""
-    centre = np.zeros(width, np.float32)
     spans = [(feature, float(MISSING) / 2, float(MISSING) / 4) for feature in missing]
-    for feature, values in edges.items():
-        centre[feature] = values[len(values) // 2]
-        centred = values.astype(np.float64) - centre[feature]
-        spans += [(feature, *pair) for pair in pairwise(centred)]
+    spans += [(feature, *pair) for feature, values in edges.items() for pair in pairwise(values)]
     features, low, high = np.array(spans, np.float64).reshape(-1, 3).T
-    slope, offset = 2 / (high - low), -(high + low) / (high - low)
-    return Ramps(centre, features.astype(np.int64), slope.astype("f4"), offset.astype("f4"))
+    middle, slope = (high + low) / 2, 2 / (high - low)
+    return Ramps(width, features.astype(np.int64), middle.astype("f4"), slope.astype("f4"))
 
 
 def fit_ramps(rows: Rows, numbers: int, has_amount: bool, rng: np.random.Generator) -> Ramps:
@@ -72,7 +68,7 @@ def plain_scaling(rows: Rows, features: Sequence[int]) -> Ramps:
     for at in features:
         column = rows.features[:, at]
         ends = [np.nanquantile(column[part], [0.01, 0.99]) for part in (rows.fraud, ~rows.fraud)]
-        low, high = np.nanmin(ends), np.nanmax(ends)
+        low, high = float(np.nanmin(ends)), float(np.nanmax(ends))
         edges[at] = np.array([low, high if high > low else low + max(abs(low), 1)])
     return ramps_between(edges, rows.features.shape[1], [])
 
@@ -94,24 +90,21 @@ def _edges(frauds: F32, others: F32, count: int) -> Array:
 
 
 def _divergence(frauds: F32, others: F32) -> float:
-    frauds, others = (np.nan_to_num(values, nan=MISSING) for values in (frauds, others))
+    frauds, others = (np.nan_to_num(values, nan=float(MISSING)) for values in (frauds, others))
     edges = np.unique(np.quantile(frauds, np.linspace(0, 1, 17)[1:-1]))
     p, q = (np.bincount(np.searchsorted(edges, v), minlength=16) + 0.5 for v in (frauds, others))
     return float(np.sum(p / p.sum() * np.log(p / p.sum() * q.sum() / q)))
 
 
 @kernel
-def _encode(features: F32, centre: F32, feature: I64, slope: F32, offset: F32) -> F32:
+def _encode(features: F32, feature: I64, middle: F32, slope: F32) -> F32:
     encoded = np.empty((len(features), len(feature)), np.float32)
-    centred = np.empty(len(centre), np.float32)
     one = np.float32(1)
     for row in range(len(features)):
-        for at in range(len(centre)):
-            value = features[row, at]
-            centred[at] = MISSING if np.isnan(value) else value - centre[at]
         out = encoded[row]
         for ramp in range(len(feature)):
-            out[ramp] = centred[np.uint32(feature[ramp])]
+            out[ramp] = features[row, np.uint32(feature[ramp])]
         for ramp in range(len(feature)):
-            out[ramp] = min(max(out[ramp] * slope[ramp] + offset[ramp], -one), one)
+            value = MISSING if np.isnan(out[ramp]) else out[ramp]
+            out[ramp] = min(max((value - middle[ramp]) * slope[ramp], -one), one)
     return encoded

@@ -9,7 +9,16 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from fraudband.arrays import Array
-from fraudband.model import FORMAT_KEY, FORMAT_VERSION, INPUT, METADATA_KEY, OUTPUT, Metadata
+from fraudband.model import (
+    BLANK_CHECKSUM,
+    CHECKSUM_KEY,
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    INPUT,
+    METADATA_KEY,
+    OUTPUT,
+    Metadata,
+)
 from fraudband_trainer.encoding import MISSING
 from fraudband_trainer.network import CATEGORY_SIGNAL, Network
 
@@ -31,10 +40,10 @@ def export(network: Network, metadata: Metadata) -> bytes:
         FORMAT_KEY: str(FORMAT_VERSION),
         METADATA_KEY: msgspec.json.encode(metadata).decode(),
     }
-    helper.set_model_props(model, entries)
+    helper.set_model_props(model, entries | {CHECKSUM_KEY: BLANK_CHECKSUM})
     onnx.checker.check_model(model, full_check=True)
     content: bytes = model.SerializeToString()
-    return content
+    return content.replace(BLANK_CHECKSUM.encode(), hashlib.sha256(content).hexdigest().encode())
 
 
 class _Builder:
@@ -55,17 +64,15 @@ class _Builder:
 
 def _graph(network: Network) -> onnx.GraphProto:
     add, ramps = _Builder(), network.ramps
-    width, count = len(ramps.centre), len(ramps.feature)
-    centred = add("Sub", INPUT, ramps.centre)
-    filled = add("Where", add("IsNaN", centred), MISSING, centred)
-    # A product with a mostly empty matrix is several times faster than Gather on columns.
-    slopes = np.zeros((width, count), np.float32)
-    slopes[ramps.feature, np.arange(count)] = ramps.slope
-    signal = add("Clip", add("Gemm", filled, slopes, ramps.offset), np.float32(-1), np.float32(1))
+    width = ramps.width
+    # With features as rows, gathering them is a block copy; on columns it is many times slower.
+    filled = add("Transpose", add("Where", add("IsNaN", INPUT), MISSING, INPUT))
+    centred = add("Sub", add("Gather", filled, ramps.feature), ramps.middle[:, None])
+    signal = add("Clip", add("Mul", centred, ramps.slope[:, None]), np.float32(-1), np.float32(1))
     for layer, (weights, bias) in enumerate(zip(network.weights, network.biases, strict=True)):
         if layer:
             signal = add(network.activation, signal)
-        signal = add("Gemm", signal, weights, bias)
+        signal = add("Gemm", signal, weights, bias, transA=int(layer == 0))
         for place, table in enumerate(
             [] if layer else network.embeddings, width - len(network.embeddings)
         ):

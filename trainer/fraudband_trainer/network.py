@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fraudband.arrays import F32, I64, Bools, leaf_kernel
+from fraudband.arrays import F32, I64, leaf_kernel
 from fraudband_trainer.encoding import Ramps
 
 Activation = Literal["Relu", "Tanh"]
 CATEGORY_SIGNAL = np.float32(2)  # as large a step as a ramp's, from -1 to 1
+_WEAK = 0.02  # of the strongest ramp's weights
 
 
 @dataclass
@@ -67,9 +68,16 @@ class Network:
             _add_rows(table, values, CATEGORY_SIGNAL * error)
         return [*reversed(weights), *reversed(biases), *embeddings]
 
-    def without_ramps(self, unused: Bools) -> "Network":
-        weights = [self.weights[0][~unused], *self.weights[1:]]
-        return replace(self, ramps=self.ramps.only(~unused), weights=weights)
+    def pruned(self, features: F32) -> "Network":
+        """Without the ramps that the lasso has all but silenced, which makes scoring faster.
+
+        What they add on average to the given rows goes into the bias.
+        """
+        strength, pruned = np.linalg.norm(self.weights[0], axis=1), self.copy()
+        weak = strength < _WEAK * strength.max(initial=0)
+        pruned.biases[0] += self.ramps(features).mean(axis=0)[weak] @ self.weights[0][weak]
+        pruned.ramps, pruned.weights[0] = self.ramps.only(~weak), self.weights[0][~weak]
+        return pruned
 
     def _categories(self, features: F32) -> I64:
         return features[:, features.shape[1] - len(self.embeddings) :].T.astype(np.int64)

@@ -16,15 +16,11 @@ class Optimiser:
         layers, categories = len(network.weights), len(network.embeddings)
         decays = [decay] * layers + [0.0] * layers + [decay] * categories
         lassos = [lasso] + [0.0] * (2 * layers - 1) + [lasso / 4] * categories
-        self._slots = [
-            (
-                np.atleast_2d(now),
-                np.atleast_2d(mean),
-                np.zeros((2, *np.atleast_2d(now).shape), "f4"),
-                *rest,
-            )
-            for now, mean, *rest in zip(
-                network.parameters, self.average.parameters, decays, lassos, strict=True
+        self._penalties = list(zip(decays, lassos, strict=True))
+        self._arrays = [
+            (now, np.atleast_2d(mean), np.zeros((2, *now.shape), np.float32))
+            for now, mean in zip(
+                map(np.atleast_2d, network.parameters), self.average.parameters, strict=True
             )
         ]
 
@@ -32,19 +28,10 @@ class Optimiser:
         self._steps += 1
         unbiased = rate * (1 - 0.99**self._steps) ** 0.5 / (1 - 0.9**self._steps)
         blend = max(1 / self._memory, 1 / self._steps)
-        for (now, mean, moments, decay, lasso), gradient in zip(
-            self._slots, gradients, strict=True
+        for arrays, gradient, (decay, lasso) in zip(
+            self._arrays, gradients, self._penalties, strict=True
         ):
-            _update(
-                now,
-                mean,
-                moments,
-                gradient.reshape(now.shape),
-                unbiased,
-                rate * decay,
-                rate * lasso,
-                blend,
-            )
+            _update(*arrays, np.atleast_2d(gradient), unbiased, rate * decay, rate * lasso, blend)
 
 
 @leaf_kernel

@@ -65,10 +65,10 @@ def log_loss_phase(
             for columns, values in blanks:
                 features[rng.integers(_BATCH, size=_ABSENT_PER_BATCH), columns] = values
             signals = network.forward(features)
-            error = (sigmoid(signals[-1][:, 0]) - targets) / _BATCH
+            error = ((sigmoid(signals[-1][:, 0]) - targets) / _BATCH).astype(np.float32)
             pace = min(done / 50, 1) * (0.55 + 0.45 * np.cos(np.pi * done / recipe.steps))
             optimiser.step(network.gradients(features, signals, error), _RATE * pace)
-        average = _pruned(optimiser.average)
+        average = optimiser.average.pruned(features)
         if share < 1:
             logits = average.logits(rows.features)[others]
             hard = others[top_rows(logits, rows.weight[others], min(config.band.beta + 0.027, 1))]
@@ -105,9 +105,3 @@ def _draw(members: I64, weights: F64, shape: tuple[int, int], rng: np.random.Gen
     if mass.min() == mass.max():
         return members[rng.integers(len(members), size=shape)]
     return rng.choice(members, shape, p=mass / mass.sum())
-
-
-def _pruned(network: Network) -> Network:
-    """Without the ramps that the lasso has all but silenced, which makes scoring faster."""
-    strength = np.linalg.norm(network.weights[0], axis=1)
-    return network.copy().without_ramps(strength < 0.02 * strength.max(initial=0))

@@ -19,7 +19,7 @@ from fraudband.records.times import format_time
 from fraudband.records.tokens import Tokenizer
 from fraudband.registry import Registry, RetrainResult, promote, shadow
 from fraudband_trainer.checks import TooLittleDataError, beats_chance
-from fraudband_trainer.evaluation import Evaluation, evaluate_on
+from fraudband_trainer.evaluation import Evaluation, Scored, evaluate_on
 from fraudband_trainer.objective import sigmoid
 from fraudband_trainer.report import Rival, write_report
 from fraudband_trainer.sample import collect
@@ -95,10 +95,8 @@ class Retraining:
         new = self._judge(dataset, challenger, cut)
 
         band, gains, weight = new.band, self._gains(new, old), new.scored.weight
-        ours, theirs = (
-            e and pauc(e.scored.logit, gains, band.alpha, band.beta, weight) for e in (new, old)
-        )
-        assert ours is not None
+        ours = pauc(new.scored.logit, gains, band.alpha, band.beta, weight)
+        theirs = pauc(old.scored.logit, gains, band.alpha, band.beta, weight) if old else None
         self._report(new, old)
         figures = f"PAUC {ours:.3f}" + (
             "" if theirs is None else f" against the champion's {theirs:.3f}"
@@ -142,7 +140,7 @@ class Retraining:
 
     def _report(self, new: Evaluation, old: Evaluation | None) -> None:
         known = ~new.scored.declined
-        scored = new.scored._make(column[known] if len(column) else column for column in new.scored)
+        scored = Scored._make(column[known] if len(column) else column for column in new.scored)
         rival = Rival(f"champion {old.model.version}", old.scored.logit[known]) if old else None
         (folder := self.registry.folder / "reports").mkdir(exist_ok=True)
         write_report(replace(new, scored=scored), folder / f"{new.model.version}.html", rival)

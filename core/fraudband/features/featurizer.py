@@ -5,7 +5,7 @@ from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, I32, U64, kernel, leaf_kernel
+from fraudband.arrays import F32, F64, I32, U64, leaf_kernel
 from fraudband.config import DAY, HOUR, Config
 from fraudband.features import history, reports
 from fraudband.features.cards import CardTable
@@ -71,7 +71,8 @@ class Featurizer:
             features[:, bool(columns.amount) : groups["given"].stop] = batch.numeric
         if not columns.time:
             return features
-        clocks = _describe_time(batch.time, features, groups["time"].start)
+        clocks = np.empty((batch.size, 2), np.float32)
+        _describe_time(batch.time, clocks, features, groups["time"].start)
         if columns.card:
             partitions = np.zeros(batch.size, np.int32) if partitions is None else partitions
             self.cards.update(batch, partitions, clocks, features, groups["history"].start)
@@ -100,9 +101,8 @@ def _look_up(index: I32, known: U64, keys: U64, features: F32, place: int) -> No
         features[row, place] = index[probe(index, known, keys[row, place])] + 1
 
 
-@kernel
-def _describe_time(times: F64, features: F32, at: int) -> F32:
-    clocks = np.empty((len(times), 2), np.float32)
+@leaf_kernel
+def _describe_time(times: F64, clocks: F32, features: F32, at: int) -> None:
     for row in range(len(times)):
         day = np.floor(times[row] / DAY)
         since_midnight = times[row] - day * DAY
@@ -111,4 +111,3 @@ def _describe_time(times: F64, features: F32, at: int) -> F32:
         features[row, at + 1] = clocks[row, 0] = np.cos(angle)
         features[row, at + 2] = clocks[row, 1] = np.sin(angle)
         features[row, at + 3] = (int(day) + 3) % 7  # Monday is 0
-    return clocks

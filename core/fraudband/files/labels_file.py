@@ -68,7 +68,7 @@ class LabelsFile:
                     table[label].to_numpy() if label else np.ones(table.num_rows, np.int8)
                 )
                 reported.append(reported_times(table, time))
-        return cls(*map(np.concatenate, (ids, labels, reported)))
+        return cls(np.concatenate(ids), np.concatenate(labels), np.concatenate(reported))
 
     @property
     def unmatched(self) -> I64:

@@ -22,7 +22,7 @@ _KINDS = {
     "json": (".jsonl", ".ndjson", ".json"),
     "csv": (".csv", ".tsv", ".txt"),
 }
-_TITLE_ROWS = 50
+_TITLE_ROWS, _SPARE_CELLS = 50, 4
 
 
 def find_files(data: str | Path) -> list[Path]:
@@ -147,21 +147,37 @@ class Source:
         if self.path.stat().st_size == 0:
             raise FraudbandError("the file is empty")
         options = "header = false, all_varchar = true, quote = '\"', escape = '\"', comment = ''"
-        dialect = self._database.execute(f"SELECT Delimiter FROM sniff_csv({file}, {options})")
-        self._semicolons = dialect.fetchall() == [(";",)]
-        relation = f"read_csv({file}, {options}, hive_partitioning = false)"
+        # The strict guess sees past a title, and the lenient one past a broken row.
+        guesses = " UNION ALL ".join(
+            f"SELECT len(Columns), Delimiter FROM sniff_csv({file}[1], {options}, {how})"
+            for how in ("ignore_errors = false", "ignore_errors = true")
+        )
+        width, delimiter = max(self._database.sql(guesses).fetchall())
+        self._semicolons, cells = delimiter == ";", [f"c{at}" for at in range(width + _SPARE_CELLS)]
+        # Rows of any length are read. An empty cell stays '', so NULL marks one that a row lacks.
+        relation = (
+            f"read_csv({file}, {options}, delim = {literal(delimiter)}, auto_detect = false, "
+            f"columns = {dict.fromkeys(cells, 'VARCHAR')}, null_padding = true, nullstr = chr(1), "
+            "parallel = false, hive_partitioning = false)"
+        )
         head = self._database.execute(f"FROM {relation} LIMIT {_TITLE_ROWS}").fetchall()
         filled = [sum(bool(cell and cell.strip()) for cell in row) for row in head]
         if not any(filled):
             raise FraudbandError("the file is empty")
-        # A title that a spreadsheet padded with empty cells is not the header.
-        header = next(at for at, count in enumerate(filled) if count > 0.67 * max(filled))
-        cells = [sql for sql, _ in self._leaves(relation)]
+        # A title above the header fills few cells.
+        place = next(at for at, count in enumerate(filled) if count > 0.67 * max(filled))
+        header = [name.strip() for name in head[place] if name is not None]
         self._fields = {
-            sql: name.strip() for sql, name in zip(cells, head[header], strict=True) if name
+            f"nullif({sql}, '')": name for sql, name in zip(cells, header, strict=False) if name
         }
-        is_blank = " AND ".join(f"coalesce(trim({sql}), '') = ''" for sql in cells)
-        self._from = f"(FROM (FROM {relation} OFFSET {header + 1}) WHERE NOT ({is_blank}))"
+        last = max(at for at, name in enumerate(header) if name)
+        blank = [f"coalesce(trim({sql}), '') = ''" for sql in cells]
+        fits = " AND ".join([f"{cells[last]} IS NOT NULL", *blank[len(header) :]])
+        complaint = "'row ' || place || ' has other columns than the header; look for a stray delimiter or a cut'"
+        self._from = (
+            f"(FROM (SELECT *, row_number() OVER () - {place + 1} AS place FROM {relation}) WHERE CASE "
+            f"WHEN place < 1 OR {' AND '.join(blank)} THEN false WHEN {fits} THEN true ELSE error({complaint}) END)"
+        )
 
     def _store(self, fields: Iterable[str]) -> str:
         table = f"file_{uuid.uuid4().hex}"

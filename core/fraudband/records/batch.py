@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, U64, Array, kernel
+from fraudband.arrays import F32, F64, I32, U64, Array, Bools, leaf_kernel
 from fraudband.config import Columns
 from fraudband.records.text import Text
 from fraudband.records.times import SPELLINGS, read_times
@@ -60,45 +60,66 @@ def to_batch(
     """The batch, with every row in it, and the faults of the rows that must not be scored."""
     numbers, text = cells
     size = len(numbers)
-    no_keys = np.zeros(size, np.uint64)
+    no_keys, (time, amount) = np.zeros(size, np.uint64), np.zeros((2, size))
     ids = text[columns.id].keys() if columns.id else no_keys
-    time = read_times(numbers[:, 0].copy(), text[columns.time]) if columns.time else np.zeros(size)
-    amount = numbers[:, 1].copy() if columns.amount else np.zeros(size)
+    if columns.time:
+        time = read_times(numbers[:, 0].copy(), text[columns.time])
+    if columns.amount:
+        amount[:] = numbers[:, 1]
+    cards, foreign = tokenizer.keys(text[columns.card]) if columns.card else (no_keys, no_keys != 0)
     keys = np.empty((size, len(columns.keyed)), np.uint64)
     for place, name in enumerate(columns.keyed):
         keys[:, place] = text[name].keys()
-    numeric, oversized = _narrow(numbers)
-
-    checks = [
-        (np.isnan(time), "bad_time", columns.time, f"is not a time; write {SPELLINGS}"),
-        (np.isnan(amount), "missing_field", columns.amount, "is empty"),
-    ]
-    if columns.id:
-        checks.append((ids == 0, "missing_field", columns.id, "is empty"))
-    cards = no_keys
-    if columns.card:
-        cards, foreign = tokenizer.keys(text[columns.card])
-        checks.append((foreign, "foreign_token", columns.card, "is a token of another secret"))
-    faults = {
-        row: Fault(reason, f"{field!r} {complaint}")
-        for failed, reason, field, complaint in checks
-        for row in failed.nonzero()[0].tolist()
-    }
-    for row in oversized.nonzero()[0].tolist():
-        field = number_fields(columns)[oversized[row]]
-        faults[row] = Fault("bad_number", f"{field!r} is beyond ±{LARGEST_NUMBER:g}")
-    return Batch(ids, time, amount, cards, keys, numeric), faults
+    numeric, flaws = np.empty((size, len(columns.numeric)), np.float32), np.zeros(size, np.int32)
+    batch = Batch(ids, time, amount, cards, keys, numeric)
+    if not _inspect(numbers, ids, bool(columns.id), time, amount, foreign, numeric, flaws):
+        return batch, {}
+    return batch, {row: _fault(flaws[row], columns) for row in flaws.nonzero()[0].tolist()}
 
 
-@kernel
-def _narrow(numbers: F64) -> tuple[F32, Array]:
-    """The numeric columns as float32, and per row a column that is too large, or 0."""
-    numeric = np.empty((len(numbers), numbers.shape[1] - 2), np.float32)
-    oversized = np.zeros(len(numbers), np.int32)
+# A positive flaw is the column of a number that is too large.
+_NO_ID, _NO_TIME, _NO_AMOUNT, _FOREIGN_TOKEN = -1, -2, -3, -4
+
+
+def _fault(flaw: int, columns: Columns) -> Fault:
+    if flaw > 0:
+        return Fault(
+            "bad_number", f"{number_fields(columns)[flaw]!r} is beyond ±{LARGEST_NUMBER:g}"
+        )
+    return {
+        _NO_ID: Fault("missing_field", f"{columns.id!r} is empty"),
+        _NO_TIME: Fault("bad_time", f"{columns.time!r} is not a time; write {SPELLINGS}"),
+        _NO_AMOUNT: Fault("missing_field", f"{columns.amount!r} is empty"),
+        _FOREIGN_TOKEN: Fault("foreign_token", f"{columns.card!r} is a token of another secret"),
+    }[flaw]
+
+
+@leaf_kernel
+def _inspect(
+    numbers: F64,
+    ids: U64,
+    needs_id: bool,
+    time: F64,
+    amount: F64,
+    foreign: Bools,
+    numeric: F32,
+    flaws: I32,
+) -> bool:
+    """Fill `numeric` and `flaws`, and return whether there is any flaw."""
+    flawed = False
     for row in range(len(numbers)):
         for column in range(1, numbers.shape[1]):
             if abs(numbers[row, column]) > LARGEST_NUMBER:
-                oversized[row] = column
+                flaws[row] = column
             if column >= 2:
                 numeric[row, column - 2] = numbers[row, column]
-    return numeric, oversized
+        if needs_id and ids[row] == 0:
+            flaws[row] = _NO_ID
+        elif np.isnan(time[row]):
+            flaws[row] = _NO_TIME
+        elif np.isnan(amount[row]):
+            flaws[row] = _NO_AMOUNT
+        elif foreign[row]:
+            flaws[row] = _FOREIGN_TOKEN
+        flawed |= flaws[row] != 0
+    return flawed

@@ -1,9 +1,8 @@
 """Reads JSON messages into a batch. Each message becomes one row or one fault."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -13,7 +12,7 @@ from fraudband.config import Columns
 from fraudband.records.batch import Batch, Cells, Fault, number_fields, text_fields, to_batch
 from fraudband.records.text import Text
 from fraudband.records.tokens import Tokenizer
-from fraudband.records.unpack import unpack
+from fraudband.records.unpack import text_room, unpack
 
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_NESTING = 256
@@ -24,8 +23,7 @@ Name = int | Annotated[str, msgspec.Meta(max_length=MAX_TEXT_LENGTH)]
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError)
 
 
-@dataclass(frozen=True)
-class Decoded:
+class Decoded(NamedTuple):
     """The readable messages, in order, and what was wrong with the others."""
 
     batch: Batch
@@ -72,7 +70,7 @@ class MessageDecoder:
         struct = self._define(list(self._fields), "", "", plan)
         self._id_of = attrgetter(self._attributes[columns.id or ROW_NUMBER_FIELD])
         self._plan = np.array(plan, np.int64)
-        self._decode = msgspec.json.Decoder(struct, strict=False).decode
+        self._decode: Callable[[Any], Any] = msgspec.json.Decoder(struct, strict=False).decode
         self._encoder, self._packed = msgspec.msgpack.Encoder(), bytearray()
 
     def decode(self, messages: Sequence[bytes | None]) -> Decoded:
@@ -85,23 +83,22 @@ class MessageDecoder:
         except OverflowError:
             structs = self._drop_long_integers(structs, len(messages), faults)
             self._encoder.encode_into(structs, self._packed)
-        numbers = np.full((len(structs), len(self._numbers)), np.nan)
-        data, starts, ends = unpack(
-            np.frombuffer(self._packed, np.uint8), self._plan, numbers, len(self._texts)
-        )
-        text = {name: Text(data, starts[at], ends[at]) for at, name in enumerate(self._texts)}
+        numbers = np.empty((len(structs), len(self._numbers)))
+        spans = np.zeros((2, len(self._texts), len(structs)), np.int64)
+        data = np.empty(text_room(self._packed, spans.size // 2), np.uint8)
+        unpack(np.frombuffer(self._packed, np.uint8), self._plan, numbers, data, spans)
+        text = {name: Text(data, spans[0, at], spans[1, at]) for at, name in enumerate(self._texts)}
         batch, row_faults = to_batch(Cells(numbers, text), self._columns, self._tokenizer)
         positions, ids = _others(len(messages), faults), list(map(self._id_of, structs))
         return Decoded(batch, positions, faults, text, ids).without(row_faults)
 
     def _parse(self, messages: Iterable[bytes | None], faults: dict[int, Fault]) -> list[Any]:
         structs: list[Any] = []
-        decode: Callable[[Any], Any] = self._decode
         remaining, failed = iter(messages), 0
         while True:
             try:
                 # `extend` keeps what came before a failure, and the iterator resumes after it.
-                structs.extend(map(decode, remaining))
+                structs.extend(map(self._decode, remaining))
             except UNREADABLE as error:
                 faults.setdefault(len(structs) + failed, describe(error))
                 failed += 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fraudband.arrays import I64, U64, Bytes, kernel, leaf_kernel
+from fraudband.arrays import I64, U64, Bytes, leaf_kernel
 
 
 class Text(NamedTuple):
@@ -29,7 +29,9 @@ class Text(NamedTuple):
 
     def keys(self) -> U64:
         """A 64-bit key per row, the same in every process; 0 where the value is missing."""
-        return _keys(*self)
+        keys = np.zeros(len(self.starts), np.uint64)
+        _hash_rows(*self, keys)
+        return keys
 
 
 def _spelled(value: object) -> str:
@@ -74,8 +76,12 @@ def siphash(data: Bytes, start: int, end: int, key0: np.uint64, key1: np.uint64)
     v3 = key1 ^ np.uint64(0x7465646279746573)
     for at in range(start, end + 1, 8):
         word = np.uint64(end - start) << np.uint64(56) if end - at < 8 else np.uint64(0)
-        for byte in range(min(8, end - at)):
-            word |= np.uint64(data[at + byte]) << np.uint64(8 * byte)
+        if end - at >= 8:  # a fixed count, which compiles to one load
+            for byte in range(8):
+                word |= np.uint64(data[np.uint64(at + byte)]) << np.uint64(8 * byte)
+        else:
+            for byte in range(end - at):
+                word |= np.uint64(data[np.uint64(at + byte)]) << np.uint64(8 * byte)
         v3 ^= word
         for _ in range(2):
             v0, v1, v2, v3 = _sip_round(v0, v1, v2, v3)
@@ -86,11 +92,9 @@ def siphash(data: Bytes, start: int, end: int, key0: np.uint64, key1: np.uint64)
     return v0 ^ v1 ^ v2 ^ v3
 
 
-@kernel
-def _keys(data: Bytes, starts: I64, ends: I64) -> U64:
-    keys = np.zeros(len(starts), np.uint64)
+@leaf_kernel
+def _hash_rows(data: Bytes, starts: I64, ends: I64, keys: U64) -> None:
     for row in range(len(starts)):
         start, end = trim(data, starts[row], ends[row])
         if start < end:
             keys[row] = siphash(data, start, end, np.uint64(0), np.uint64(0))
-    return keys

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from fraudband.arrays import F64, I64, Bytes, kernel, leaf_kernel
+from fraudband.arrays import F64, I64, Bytes, leaf_kernel
 from fraudband.config import Columns
 from fraudband.errors import FraudbandError
 from fraudband.records.text import Text, trim
@@ -18,10 +18,11 @@ _DAYS_BEFORE_MONTH = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304,
 
 def read_times(numbers: F64, text: Text) -> F64:
     """Each row's number where it has one, else its text. NaN where neither is a time."""
-    times, unread = _read_times(numbers, *text)
-    for row in unread:
-        with suppress(ValueError):
-            times[row] = _from_epoch(float(text.at(row)))
+    times = np.empty(len(numbers))
+    if _read_times(numbers, *text, times):
+        for row in np.flatnonzero(np.isnan(times) & (text.ends > text.starts)).tolist():
+            with suppress(ValueError):
+                times[row] = _from_epoch(float(text.at(row)))
     return times
 
 
@@ -120,18 +121,15 @@ def _from_iso(data: Bytes, at: int, end: int) -> float:
     return (whole * 1e6 + micros) / 1e6
 
 
-@kernel
-def _read_times(numbers: F64, data: Bytes, starts: I64, ends: I64) -> tuple[F64, I64]:
-    times = np.empty(len(numbers))
-    unread = np.empty(len(numbers), np.int64)
-    count = 0
+@leaf_kernel
+def _read_times(numbers: F64, data: Bytes, starts: I64, ends: I64, times: F64) -> bool:
+    """Returns whether any text was not ISO 8601."""
+    unread = False
     for row in range(len(numbers)):
-        if not np.isnan(numbers[row]):
+        if np.isnan(numbers[row]):
+            start, end = trim(data, starts[row], ends[row])
+            times[row] = _from_iso(data, start, end)
+            unread |= start < end and np.isnan(times[row])
+        else:
             times[row] = _from_epoch(numbers[row])
-            continue
-        start, end = trim(data, starts[row], ends[row])
-        times[row] = _from_iso(data, start, end)
-        if start < end and np.isnan(times[row]):
-            unread[count] = row
-            count += 1
-    return times, unread[:count]
+    return unread

@@ -28,7 +28,12 @@ class Tokenizer:
 
     def keys(self, cards: Text) -> tuple[U64, Bools]:
         """Each card's key (0 where missing), and which rows hold a token of another secret."""
-        return _card_keys(*cards, self._key, self._id)
+        keys, foreign = (
+            np.zeros(len(cards.starts), np.uint64),
+            np.zeros(len(cards.starts), np.bool_),
+        )
+        _card_keys(*cards, self._key, self._id, keys, foreign)
+        return keys, foreign
 
     def token(self, card: str, key: int) -> str | None:
         """The text to publish for a card whose key is known."""
@@ -67,9 +72,9 @@ def _ungroup(data: Bytes, start: int, end: int, digits: Bytes) -> int:
 
 
 @kernel
-def _card_keys(data: Bytes, starts: I64, ends: I64, key: U64, key_id: int) -> tuple[U64, Bools]:
-    keys = np.zeros(len(starts), np.uint64)
-    foreign = np.zeros(len(starts), np.bool_)
+def _card_keys(
+    data: Bytes, starts: I64, ends: I64, key: U64, key_id: int, keys: U64, foreign: Bools
+) -> None:
     digits = np.empty(_LONGEST_NUMBER, np.uint8)
     for row in range(len(starts)):
         start, end = trim(data, starts[row], ends[row])
@@ -89,4 +94,3 @@ def _card_keys(data: Bytes, starts: I64, ends: I64, key: U64, key_id: int) -> tu
             keys[row] = siphash(digits, 0, count, key[0], key[1])
         else:
             keys[row] = siphash(data, start, end, key[0], key[1])
-    return keys, foreign

@@ -6,13 +6,14 @@ one, and its output has a fixed shape that one kernel can walk.
 
 import numpy as np
 
-from fraudband.arrays import F64, I64, U64, Bytes, kernel, leaf_kernel
+from fraudband.arrays import F64, I64, U64, Bytes, leaf_kernel
 
 # One row of a plan per field, parents before their children.
 NUMBER_COLUMN, TEXT_COLUMN, DESCENDANTS = range(3)
 
 _NIL, _FALSE, _TRUE, _FLOAT, _INT8, _STR8, _STR32 = 0xC0, 0xC2, 0xC3, 0xCB, 0xD0, 0xD9, 0xDB
 _ARRAY16, _MAP16 = 0xDC, 0xDE
+_INTEGER_ROOM = 21
 _WORDS = np.frombuffer(b"falsetrue", np.uint8)
 
 
@@ -70,14 +71,17 @@ def _spell(magnitude: np.uint64, negative: bool, data: Bytes, end: int) -> int:
     return end
 
 
-@kernel
-def unpack(packed: Bytes, plan: I64, numbers: F64, text_columns: int) -> tuple[Bytes, I64, I64]:
-    """Fill `numbers`, and return the text columns' shared data, starts and ends."""
-    rows = len(numbers)
+def text_room(packed: bytearray, cells: int) -> int:
+    """Enough bytes for all text, with every integer spelled out."""
+    return len(packed) + _INTEGER_ROOM * cells
+
+
+@leaf_kernel
+def unpack(packed: Bytes, plan: I64, numbers: F64, data: Bytes, spans: I64) -> None:
+    """Fill `numbers`, the text columns' shared `data`, and in `spans` their starts and ends."""
+    rows, starts, ends = len(numbers), spans[0], spans[1]
     bits: U64 = numbers.view(np.uint64)
-    starts = np.zeros((text_columns, rows), np.int64)
-    ends = np.zeros((text_columns, rows), np.int64)
-    data = np.empty(len(packed) + 21 * rows * text_columns, np.uint8)
+    numbers[:] = np.nan
     used, at = 0, _past_header(packed, 0)
     for row in range(rows):
         at, field = _past_header(packed, at), 0
@@ -96,9 +100,10 @@ def unpack(packed: Bytes, plan: I64, numbers: F64, text_columns: int) -> tuple[B
             elif 0xA0 <= tag < _NIL or _STR8 <= tag <= _STR32:
                 start, at = _string(packed, at)
                 starts[text, row] = used
-                for place in range(start, at):
-                    data[used] = packed[place]
-                    used += 1
+                source, target = packed[start:at], data[used:]
+                for place in range(len(source)):
+                    target[place] = source[place]
+                used += len(source)
                 ends[text, row] = used
             elif tag in (_FALSE, _TRUE):
                 starts[text, row] = used
@@ -109,7 +114,6 @@ def unpack(packed: Bytes, plan: I64, numbers: F64, text_columns: int) -> tuple[B
                 at += 1
             else:
                 magnitude, negative, at = _integer(packed, at)
-                used += 21
+                used += _INTEGER_ROOM
                 starts[text, row], ends[text, row] = _spell(magnitude, negative, data, used), used
             field += 1
-    return data, starts, ends

@@ -1,5 +1,7 @@
 """The port on kafka-python."""
 
+import logging
+import re
 import ssl
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -28,6 +30,17 @@ from fraudband_daemon.kafka.port import (
 from fraudband_daemon.settings import KafkaSettings
 
 _Result = TypeVar("_Result")
+_MOST_QUEUED = 50_000  # the producer sets no bound of its own
+
+
+class _Refusals(logging.Handler):
+    """A failed handshake reaches callers only as a timeout; its cause is in kafka-python's log."""
+
+    latest: str | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if cause := re.search(r"(\[SSL|\w*Authentication).*", record.getMessage()):
+            self.latest = cause[0]
 
 
 class _Connection:
@@ -35,6 +48,7 @@ class _Connection:
 
     def __init__(self, settings: KafkaSettings) -> None:
         self.settings, self.timeout_ms = settings, round(1000 * settings.timeout_seconds)
+        self.refusals = _Refusals(logging.WARNING)
         self.config: dict[str, Any] = {
             "bootstrap_servers": settings.bootstrap_servers.replace(" ", "").split(","),
             "bootstrap_timeout_ms": self.timeout_ms,
@@ -79,7 +93,7 @@ class _Connection:
             detail = str(error) if kind in str(error) else f"{kind} {error}"
             if "Authorization" in kind:
                 raise AccessDenied(f"Kafka at {address} refused: {detail}") from None
-            raise BrokerError(f"Kafka at {address}: {detail}") from None
+            raise BrokerError(f"Kafka at {address}: {self.refusals.latest or detail}") from None
 
     def in_time(self, call: Callable[[], _Result]) -> _Result:
         """For calls that take no timeout. One that overruns is left to a thread that nobody awaits."""
@@ -101,10 +115,15 @@ class KafkaPython:
 
     def __init__(self, settings: KafkaSettings) -> None:
         connection = self._connection = _Connection(settings)
-        with connection.errors():
-            self._admin = kafka.KafkaAdminClient(
-                **connection.config, request_timeout_ms=connection.timeout_ms
-            )
+        logging.getLogger("kafka").addHandler(connection.refusals)
+        try:
+            with connection.errors():
+                self._admin = kafka.KafkaAdminClient(
+                    **connection.config, request_timeout_ms=connection.timeout_ms
+                )
+        finally:
+            logging.getLogger("kafka").removeHandler(connection.refusals)
+            connection.refusals.latest = None
 
     def partition_count(self, topic: str) -> int | None:
         found = self._describe(topic)
@@ -261,6 +280,7 @@ class _Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
 class _Writer:
     def __init__(self, connection: _Connection, transactional_id: str | None) -> None:
         self._connection = connection
+        self._unanswered: list[Any] = []
         with connection.errors():
             self._producer = kafka.KafkaProducer(
                 **connection.config,
@@ -284,20 +304,17 @@ class _Writer:
         with self._connection.errors():
             self._producer.begin_transaction()
 
-    def send(self, messages: Sequence[Message]) -> int:
-        timeout, offset = self._connection.timeout_ms / 1000, -1
+    def queue(self, messages: Sequence[Message]) -> None:
         with self._connection.errors():
-            # The producer's queue has no bound of its own.
-            for start in range(0, len(messages), 50_000):
-                sent = [
-                    self._producer.send(topic, value, key, partition=partition)
-                    for topic, value, key, partition in messages[start : start + 50_000]
-                ]
-                self._producer.flush(timeout)
-                for failed in (future for future in sent if not future.succeeded()):
-                    failed.get(timeout)
-                offset = sent[-1].get(timeout).offset
-        return offset
+            for topic, value, key, partition in messages:
+                if len(self._unanswered) >= _MOST_QUEUED:
+                    self._flush()
+                self._unanswered.append(self._producer.send(topic, value, key, partition=partition))
+
+    def send(self, messages: Sequence[Message]) -> int:
+        self.queue(messages)
+        with self._connection.errors():
+            return self._flush()
 
     def commit(self, topic: str, offsets: Mapping[int, Committed], ticket: object) -> None:
         if ticket is None:
@@ -316,3 +333,11 @@ class _Writer:
     def close(self) -> None:
         with suppress(errors.KafkaError):
             self._producer.close(0)
+
+    def _flush(self) -> int:
+        timeout, sent, self._unanswered = self._connection.timeout_ms / 1000, self._unanswered, []
+        self._producer.flush(timeout)
+        for future in sent:
+            if not future.succeeded():
+                future.get(timeout)
+        return int(sent[-1].get(timeout).offset) if sent else -1

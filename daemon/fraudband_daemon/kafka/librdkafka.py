@@ -1,7 +1,7 @@
 """The port on confluent-kafka."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -300,17 +300,13 @@ class _Writer:
         with self._connection.errors():
             self._producer.begin_transaction()
 
+    def queue(self, messages: Sequence[Message]) -> None:
+        self._produce(messages, self._check)
+
     def send(self, messages: Sequence[Message]) -> int:
-        produce, last = self._producer.produce, len(messages) - 1
+        self.queue(messages[:-1])
+        self._produce(messages[-1:], self._note_offset)
         with self._connection.errors():
-            for at, (topic, value, key, partition) in enumerate(messages):
-                place = -1 if partition is None else partition
-                report = self._note_offset if at == last else self._check
-                try:
-                    produce(topic, value, key, place, report)
-                except BufferError:
-                    self._flush()
-                    produce(topic, value, key, place, report)
             self._flush()
         return self._last_offset
 
@@ -327,6 +323,17 @@ class _Writer:
             self._producer.purge(blocking=False)
             self._producer.poll(0)
         del self._producer
+
+    def _produce(self, messages: Sequence[Message], report: Callable[..., None]) -> None:
+        produce = self._producer.produce
+        with self._connection.errors():
+            for topic, value, key, partition in messages:
+                place = -1 if partition is None else partition
+                try:
+                    produce(topic, value, key, place, report)
+                except BufferError:
+                    self._flush()
+                    produce(topic, value, key, place, report)
 
     def _flush(self) -> None:
         if self._producer.flush(self._timeout) and not self._failure:

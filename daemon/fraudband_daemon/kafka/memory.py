@@ -205,6 +205,9 @@ class _Writer:
     def begin(self) -> None:
         self.transaction = _Transaction()
 
+    def queue(self, messages: Sequence[Message]) -> None:
+        self.send(messages)
+
     def send(self, messages: Sequence[Message]) -> int:
         offset, now = -1, time.time()
         with self._broker.changed:

@@ -5,6 +5,7 @@ Every call gives up after `kafka.timeout` with a BrokerError. Readers see commit
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -65,6 +66,7 @@ class Records:
             lambda at: self.timestamp(rows[at]),
         )
 
+    @cached_property
     def spans(self) -> dict[int, Span]:
         """The offsets that each partition's records cover."""
         starts = np.flatnonzero(np.diff(self.partitions, prepend=-1))
@@ -136,8 +138,11 @@ class Writer(Protocol):
 
     def begin(self) -> None: ...
 
+    def queue(self, messages: Sequence[Message]) -> None:
+        """Start sending. Waits only while the client's queue is full."""
+
     def send(self, messages: Sequence[Message]) -> int:
-        """Waits until the broker has them all, and returns the last one's offset."""
+        """Waits until the broker has these and all that was queued; returns the last one's offset."""
 
     def commit(self, topic: str, offsets: Mapping[int, Committed], ticket: object) -> None:
         """Commit what was sent since `begin`, together with the group's offsets."""

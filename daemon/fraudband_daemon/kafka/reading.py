@@ -76,7 +76,7 @@ class Tail:
             self._find_partitions()
         ends = self._kafka.end_offsets(self._topic, self._assigned)
         for records in read_until(self._reader, ends):
-            self.positions |= {p: span.end for p, span in records.spans().items()}
+            self.positions |= {p: span.end for p, span in records.spans.items()}
             yield records
 
     def close(self) -> None:

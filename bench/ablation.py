@@ -1,0 +1,56 @@
+"""What each part of training is worth, for the paper's small network and the default one."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from bench.common import SPLITS, arguments, between, config_of, print_table, whole_sample
+from fraudband_trainer.default import default_shape, fit_shape
+from fraudband_trainer.encoding import plain_scaling
+from fraudband_trainer.evolution import Evolution, evolve, subsample
+from fraudband_trainer.network import Network, Shape
+from fraudband_trainer.paper import choose_features
+from fraudband_trainer.sample import Rows, Sample
+
+
+def networks(sample: Sample, rows: Rows, seed: int) -> Iterator[tuple[str, Network]]:
+    six, config = choose_features(sample, rows, seed), sample.config
+    numbers = range(rows.features.shape[1] - len(sample.vocabulary))
+    for size, shape_for, features, hidden in (
+        ("small", lambda some: Shape(plain_scaling(some, six), (10,), (), "Tanh"), six, 10),
+        ("large", partial(default_shape, sample, seed=seed), numbers, 20),
+    ):
+        fitted = fit_shape(shape_for, rows, config, seed)
+        yield f"{size}: log loss alone", fitted.before_pauc_phase
+        yield f"{size}: with the PAUC phase", fitted.network
+        some = subsample(rows, np.random.default_rng(seed))
+        yield (
+            f"{size}: the paper's evolution",
+            evolve(
+                some, plain_scaling(rows, features), config.band, Evolution(hidden=hidden), seed
+            ),
+        )
+
+
+def main() -> None:
+    folder, results = arguments(__doc__).parse_args().data, defaultdict(lambda: defaultdict(list))
+    for name, splits in SPLITS.items():
+        sample = whole_sample(folder / f"{name}.parquet", config_of(folder, name))
+        for split in splits:
+            test, band = between(sample.rows, split.test_from, split.test_until), sample.config.band
+            for seed in range(3):
+                for way, network in networks(
+                    sample, between(sample.rows, None, split.train_until), seed
+                ):
+                    results[way][name].append(
+                        test.pauc(network.logits(test.features), band.alpha, band.beta)
+                    )
+    print_table(
+        ["", *SPLITS], ([way, *map(np.mean, by_set.values())] for way, by_set in results.items())
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Compiles every kernel that the daemon can call, by running it, so that an image starts warm."""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from fraudband.features.featurizer import Featurizer
+from fraudband.files.dataset import open_dataset
+from fraudband_cli.simulation import CONFIG, Traffic, write_table
+from fraudband_daemon.kafka.memory import MemoryKafka
+from fraudband_daemon.kafka.port import Message
+from fraudband_daemon.replay import replay
+from fraudband_daemon.settings import Settings
+from fraudband_daemon.worker import Worker
+from fraudband_trainer import train
+
+with tempfile.TemporaryDirectory() as folder:
+    write_table(Traffic(1000).during(1.7e9, 30), data := Path(folder) / "traffic.parquet")
+    model, kafka = train(data, CONFIG).model, MemoryKafka()
+    settings = Settings(secret="for warming up only", state={"snapshot_records": 5000})
+    # The second worker restores what the first has saved.
+    for _ in range(2):
+        with open_dataset(data, CONFIG, settings.tokenizer(CONFIG.columns)) as dataset:
+            replay(kafka, settings, dataset)
+        with closing(kafka.writer()) as writer:
+            writer.send([Message(settings.topics.transactions, b"[" * 1000)])
+        worker = Worker(kafka, settings, model)
+        with worker.running():
+            for _ in range(8):
+                worker.step()
+
+    # What a worker does on losing partitions, and when its table of cards is full.
+    with open_dataset(data, CONFIG) as dataset:
+        featurizer = Featurizer(CONFIG)
+        featurizer.advance(next(dataset.chunks()).batch)
+        featurizer.cards.drop([0])

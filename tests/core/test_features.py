@@ -1,0 +1,310 @@
+import math
+from collections import namedtuple
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fraudband.config import DAY, HOUR, Columns, Config, Labels
+from fraudband.features.featurizer import Featurizer, feature_groups, feature_names
+from fraudband.features.history import HORIZON
+from fraudband.features.reports import Report
+from fraudband.records.batch import Batch
+from fraudband.records.text import Text
+
+CONFIG = Config(
+    columns=Columns(
+        id="id", time="t", amount="a", card="c", entities=("shop",), categorical=("kind",)
+    ),
+    labels=Labels(),
+)
+NAMES, GROUPS = feature_names(CONFIG), feature_groups(CONFIG)
+SPANS = {"1 hour": HOUR, "6 hours": 6 * HOUR, "1 day": DAY, "7 days": 7 * DAY, "30 days": 30 * DAY}
+Row = namedtuple("Row", "id time amount card shop kind")
+
+
+def key(value):
+    return int(Text.of([value]).keys()[0])
+
+
+def batch_of(rows):
+    ids, times, amounts, cards, shops, kinds = zip(*rows, strict=True)
+    keys = np.column_stack([Text.of(shops).keys(), Text.of(kinds).keys()])
+    times, amounts = np.array(times, float), np.array(amounts, float)
+    return Batch(
+        Text.of(ids).keys(),
+        times,
+        amounts,
+        Text.of(cards).keys(),
+        keys,
+        np.zeros((len(ids), 0), "f4"),
+    )
+
+
+def features_of(rows, reports=(), cuts=()):
+    featurizer = Featurizer(CONFIG)
+    featurizer.reports.add(reports)
+    whole = batch_of(rows)
+    return np.vstack(
+        [
+            featurizer.advance(whole.take(part))
+            for part in np.split(np.arange(len(rows)), sorted(cuts))
+        ]
+    )
+
+
+def report_on(row, known, fraud=True):
+    return Report(known, fraud, key(row.id), row.time, row.amount, (key(row.card), key(row.shop)))
+
+
+@st.composite
+def streams(draw, gaps=(0, 1, 600, 5 * HOUR, 3 * DAY, 20 * DAY)):
+    one = st.tuples(
+        st.sampled_from(gaps),
+        st.sampled_from([0, 1.7, 23, 41, 950, -20]),
+        st.sampled_from([1, 2, None]),
+        st.sampled_from(["a", "b", "c", None]),
+        st.sampled_from(["x", "y", None]),
+    )
+    drawn = draw(st.lists(one, min_size=1, max_size=30))
+    times = 1.7e9 + np.cumsum([gap for gap, *_ in drawn])
+    return [Row(at, times[at], *rest) for at, (_, *rest) in enumerate(drawn)]
+
+
+@st.composite
+def labelled_streams(draw, **options):
+    rows = draw(streams(**options))
+    labels = st.tuples(
+        st.sampled_from(rows),
+        st.sampled_from([0, HOUR, 2 * DAY, 9 * DAY]),
+        st.sampled_from([True, True, False]),
+    )
+    return rows, [
+        report_on(row, row.time + wait, fraud)
+        for row, wait, fraud in draw(st.lists(labels, max_size=15))
+    ]
+
+
+def expected_history(row, earlier):
+    past = [other for other in earlier if row.card and other.card == row.card and other.amount >= 0]
+    times = [other.time for other in [*past, row]]
+    past = past[
+        max([at + 1 for at in range(len(past)) if times[at + 1] - times[at] > HORIZON], default=0) :
+    ]
+
+    def total(value, span, rows=past, now=row.time):
+        return sum(value(other) * math.exp((other.time - now) / span) for other in rows)
+
+    def mean(value, span, rows=past):
+        return (
+            total(value, span, rows, rows[-1].time) / total(lambda _: 1, span, rows, rows[-1].time)
+            if rows
+            else math.nan
+        )
+
+    def amount(other):
+        return other.amount
+
+    def log(other):
+        return math.log1p(abs(other.amount))
+
+    def large(other):
+        return other.amount > 3 * mean(amount, 30 * DAY, past[: past.index(other)])
+
+    found = {}
+    for name, span in SPANS.items():
+        found[f"card's transactions in {name}"] = total(lambda _: 1, span)
+        found[f"card's spend in {name}"] = total(amount, span)
+        found[f"card's unusually large amounts in {name}"] = total(large, span)
+        found[f"card's mean amount over {name}"] = mean(amount, span)
+        found[f"amount against card's mean over {name}"] = (abs(row.amount) + 1) / (
+            mean(amount, span) + 1
+        )
+    for back, word in enumerate(["last", "second last", "third last"], 1):
+        found[f"card's {word} amount"] = past[-back].amount if len(past) >= back else math.nan
+        found[f"hours since card's {word} transaction"] = (
+            (row.time - past[-back].time) / HOUR if len(past) >= back else math.nan
+        )
+    for hour, wave in (("midnight", math.cos), ("6:00", math.sin)):
+
+        def lean(other, wave=wave):
+            return wave(2 * math.pi * (other.time % DAY) / DAY)
+
+        found[f"card's lean to {hour} over 1 day"] = mean(lean, DAY)
+        found[f"card's large amounts near {hour} over 1 day"] = (
+            total(lambda o: large(o) * lean(o), DAY) if past else math.nan
+        )
+    count, usual = (
+        total(lambda _: 1, 30 * DAY, now=past[-1].time if past else 0),
+        mean(log, 30 * DAY),
+    )
+    variance = (count * mean(lambda other: (log(other) - usual) ** 2, 30 * DAY) + 1) / (count + 1)
+    found["amount's deviation from card's habit"] = (log(row) - usual) / math.sqrt(variance)
+    found["card's recent peak amount"] = max(
+        (total(amount, DAY, [other]) for other in past), default=math.nan
+    )
+    for column in ("shop", "kind"):
+        alike = [
+            other
+            for other in past
+            if getattr(row, column) and getattr(other, column) == getattr(row, column)
+        ]
+        found[f"card's visits to this {column}"] = total(lambda _: 1, 30 * DAY, alike)
+        found[f"amount against card's usual at this {column}"] = math.exp(
+            log(row) - mean(log, 30 * DAY, alike)
+        )
+    return [found[name] for name in NAMES[GROUPS["history"]]]
+
+
+def expected_reports(now, subject, reports):
+    standing = {}
+    for report in sorted(
+        (r for r in reports if r.known < now and subject in r.subjects),
+        key=lambda r: (r.known, not r.fraud),
+    ):
+        standing = (
+            {report.id: report} | standing
+            if report.fraud
+            else {k: r for k, r in standing.items() if k != report.id}
+        )
+    found = (
+        sorted(standing.values(), key=lambda report: (report.known, report.time)) if subject else []
+    )
+    episode = []
+    for report in found:
+        if not episode or report.time > max(episode) + 7 * DAY:
+            episode = [report.time]
+        elif report.time >= min(episode) - 7 * DAY:
+            episode.append(report.time)
+    if not found or now - max(episode) > 120 * DAY:
+        return [0, 0, 0, 0, 120, 120, 0, 0]
+    month = [math.exp((report.time - now) / (30 * DAY)) for report in found]
+    return [
+        sum(math.exp((report.known - now) / (2 * DAY)) for report in found),
+        sum(math.exp((report.time - now) / (7 * DAY)) for report in found),
+        sum(month),
+        math.expm1(np.average([math.log1p(abs(report.amount)) for report in found], weights=month)),
+        min((now - min(episode)) / DAY, 120),
+        (now - max(episode)) / DAY,
+        len(episode),
+        min((max(episode) - min(episode)) / DAY, 120),
+    ]
+
+
+@given(streams(gaps=(0, 1, 600, 5 * HOUR, 3 * DAY, 20 * DAY, 130 * DAY)))
+def test_history_agrees_with_the_oracle(rows):
+    expected = [expected_history(row, rows[:at]) for at, row in enumerate(rows)]
+    np.testing.assert_allclose(
+        features_of(rows)[:, GROUPS["history"]], expected, rtol=1e-3, atol=1e-3
+    )
+
+
+@given(labelled_streams())
+def test_reports_agree_with_the_oracle(stream):
+    rows, reports = stream
+    expected = [
+        [
+            *expected_reports(r.time, key(r.card), reports),
+            *expected_reports(r.time, key(r.shop), reports),
+        ]
+        for r in rows
+    ]
+    np.testing.assert_allclose(
+        features_of(rows, reports)[:, GROUPS["reports"]], expected, rtol=1e-5, atol=1e-6
+    )
+
+
+@given(
+    labelled_streams(gaps=(-2 * DAY, 0, 600, 3 * DAY, 900 * DAY, -900 * DAY)),
+    st.lists(st.integers(0, 30)),
+)
+def test_batch_cuts_change_nothing(stream, cuts):
+    np.testing.assert_array_equal(features_of(*stream, cuts), features_of(*stream))
+
+
+@given(labelled_streams(), st.integers(0, 29))
+def test_later_rows_and_labels_change_nothing(stream, last):
+    rows, reports = stream
+    known = [report for report in reports if report.known < rows[: last + 1][-1].time]
+    np.testing.assert_array_equal(
+        features_of(rows[: last + 1], known), features_of(rows, reports)[: last + 1]
+    )
+
+
+@given(labelled_streams(), st.randoms(use_true_random=False))
+def test_reports_may_arrive_in_any_order_and_twice(stream, random):
+    rows, reports = stream
+    featurizer = Featurizer(CONFIG)
+    for report in random.sample(reports * 2, 2 * len(reports)):
+        featurizer.reports.add([report])
+    np.testing.assert_array_equal(featurizer.advance(batch_of(rows)), features_of(rows, reports))
+
+
+@given(streams(gaps=(0, 600, 3 * DAY, 200 * DAY)), st.integers(0, 30))
+def test_a_snapshot_holds_the_state_at_its_start_though_scoring_goes_on(rows, cut):
+    whole, first, second = batch_of(rows), Featurizer(CONFIG), Featurizer(CONFIG)
+    first.advance(whole.take(slice(cut)))
+    first.cards.begin_snapshot(0)
+    second.cards.load(first.cards.continue_snapshot(1))
+    expected = first.advance(whole.take(slice(cut, None)))
+    while piece := first.cards.continue_snapshot(1):
+        second.cards.load(piece)
+    np.testing.assert_array_equal(second.advance(whole.take(slice(cut, None))), expected)
+
+
+USUAL = [Row(at, 1.7e9 + at * HOUR, 20 + at, 1, "a", "x") for at in range(8)]
+
+
+@pytest.mark.parametrize(
+    "intruders",
+    [
+        [USUAL[6]],
+        USUAL[:7],
+        [Row(90, 1.7e9 + 6.5 * HOUR, -500, 1, "b", "y")],
+        [
+            Row(90, 1.7e9 + 2000 * DAY, 9999, 1, "b", "y"),
+            Row(91, 1.7e9 + 2001 * DAY, 1, 1, "b", "y"),
+        ],
+        [Row(90, 0, 9999, 1, "b", "y"), Row(91, 4e9, 9999, 1, "b", "y")],
+    ],
+    ids=["resent", "all resent", "refund", "years ahead", "years off both ways"],
+)
+def test_nothing_odd_spoils_a_history(intruders):
+    np.testing.assert_array_equal(
+        features_of([*USUAL[:7], *intruders, USUAL[7]])[-1], features_of(USUAL)[-1]
+    )
+
+
+def test_a_late_transaction_counts_as_of_its_own_time():
+    late = [*USUAL[:4], USUAL[5], USUAL[6], USUAL[4], USUAL[7]]
+    np.testing.assert_allclose(features_of(late)[-1], features_of(USUAL)[-1], rtol=1e-4, atol=1e-6)
+
+
+def test_familiarity_keeps_the_favourite_among_many():
+    rows = [
+        Row(at, 1.7e9 + at, 10, 1, "favourite" if at % 2 == 0 else at, "x") for at in range(101)
+    ]
+    assert features_of(rows)[-1, NAMES.index("card's visits to this shop")] == pytest.approx(
+        50, 1e-3
+    )
+
+
+def test_idle_cards_expire_without_changing_a_feature():
+    featurizer, regular, seen = Featurizer(CONFIG), [], []
+    for week in range(200):
+        regular.append(Row(f"r{week}", 1.5e9 + week * 7 * DAY, 5, "regular", "a", "x"))
+        visitors = [regular[-1]._replace(id=f"{week}-{n}", card=f"{week}-{n}") for n in range(100)]
+        seen.append(featurizer.advance(batch_of([regular[-1], *visitors]))[0])
+    assert len(featurizer.cards) < 6000
+    np.testing.assert_array_equal(seen, features_of(regular))
+
+
+def test_old_reports_are_forgotten():
+    book = Featurizer(CONFIG).reports
+    for day in range(0, 6000, 100):
+        book.add(
+            Report(day * DAY, True, (day * 1000 + n) << 11, day * DAY, 1, (n + 1, n + 1))
+            for n in range(500)
+        )
+    assert len(book) < 15_000

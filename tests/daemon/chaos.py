@@ -1,0 +1,81 @@
+"""Workers that are killed, paused and left without a broker while a stream is fed to them."""
+
+import random
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import numpy as np
+
+from fraudband_daemon.kafka.port import BrokerError
+from fraudband_daemon.replay import label_messages, transaction_messages
+from fraudband_daemon.topics import ensure_topics
+from tests.daemon.deployment import wait_for
+
+
+def run_chaos(site, broker, model_file, data, kills, restarts, seed=0):
+    """Each upset comes while work is under way, after a share of the stream has been sent."""
+    rng, settings, partitions = (
+        random.Random(seed),
+        site.settings(),
+        site.kafka.partition_count(site.topics.transactions),
+    )
+    ensure_topics(site.kafka, settings, site.model.config)
+    messages = []
+    with site.dataset(data) as dataset, closing(site.kafka.writer()) as writer:
+        for chunk in dataset.chunks():
+            writer.send(
+                [message for _, message in label_messages(chunk, dataset, site.topics.labels)]
+            )
+            messages += transaction_messages(chunk, dataset, site.topics.transactions, partitions)
+    upsets = ["kill"] * kills + ["pause"] + ["restart"] * restarts
+    rng.shuffle(upsets)
+    share = -(-len(messages) // len(upsets))
+
+    def start():
+        return site.daemon(model_file, state={"snapshot_records": share}, kafka={"timeout": "5s"})
+
+    def feed(part):
+        with closing(site.kafka.writer()) as writer:
+            for at in range(0, len(part), step := len(part) // 20 + 1):
+                writer.send(part[at : at + step])
+                time.sleep(0.05)
+
+    def scoring(worker):
+        return worker.metric("partitions") and worker.get("/readyz")[0] == 200
+
+    workers = [start(), start()]
+    for at, upset in enumerate(upsets):
+        victim = wait_for(lambda: next(filter(scoring, rng.sample(workers, len(workers))), None))
+        with ThreadPoolExecutor() as background:
+            feeding = background.submit(feed, messages[at * share : (at + 1) * share])
+            time.sleep(rng.uniform(0.1, 1))
+            if upset == "kill":
+                victim.kill()
+                workers.remove(victim)
+                workers += [start() for _ in range(rng.randint(1, 3) - len(workers))]
+            elif upset == "pause":
+                workers += [start()] if len(workers) == 1 else []
+                victim.process.send_signal(signal.SIGSTOP)
+                time.sleep(2 * settings.kafka.session_ms / 1000)
+                victim.process.send_signal(signal.SIGCONT)
+            feeding.result()
+        if upset == "restart":
+            broker.stop()
+            broker.start()
+            wait_for(lambda: _lag(site) is not None)
+    wait_for(lambda: all(worker.get("/healthz") for worker in workers) and _lag(site) == 0, 600)
+    return [worker.stop() for worker in workers]
+
+
+def _lag(site):
+    with suppress(BrokerError):
+        return site.lag()
+    return None
+
+
+def worst_excess(flagged, band):
+    """The most by which any stretch of decisions exceeds beta, in windows' budgets."""
+    over = np.cumsum(np.append(0, flagged - band.beta))
+    return float((over - np.minimum.accumulate(over)).max() / band.cap)

@@ -1,0 +1,162 @@
+import json
+import threading
+
+import duckdb
+import pytest
+
+from fraudband.errors import FraudbandError
+from fraudband.files.archive import Archive
+from fraudband_daemon import archiver
+from fraudband_daemon.archiver import Archiver
+from fraudband_daemon.explain import explain
+from fraudband_daemon.label_import import Layout, import_labels
+from fraudband_daemon.topics import ensure_topics
+from fraudband_trainer import evaluate, train
+from tests.daemon.deployment import Process, wait_for
+from tests.world import CONFIG, fraudband
+
+
+def archive_once(site, folder):
+    Archiver(site.kafka, site.settings(), site.model, Archive(folder)).run(
+        threading.Event(), 0, once=True
+    )
+
+
+def ids_in(folder, kind):
+    return sorted(
+        int(id_)
+        for (id_,) in duckdb.sql(f"SELECT id FROM '{folder}/{kind}/*/*.parquet'").fetchall()
+    )
+
+
+def assert_whole(folder, table):
+    assert ids_in(folder, "transactions") == ids_in(folder, "decisions") == table["id"].to_pylist()
+    assert ids_in(folder, "labels") == [row["id"] for row in table.to_pylist() if row["is_fraud"]]
+
+
+def test_an_archive_killed_at_any_write_loses_and_doubles_nothing(
+    deploy, world, tmp_path, monkeypatch
+):
+    site, writes = deploy(4), 0
+    site.replay(world.live_file)
+    site.score_all()
+    monkeypatch.setattr(archiver, "_BATCH_ROWS", 1)
+    write_table = archiver.pq.write_table
+
+    def dying(*arguments, **options):
+        nonlocal writes
+        write_table(*arguments, **options)
+        if (writes := writes + 1) in (3, 9, 20, 33, 47):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(archiver.pq, "write_table", dying)
+    for _ in range(5):
+        with pytest.raises(KeyboardInterrupt):
+            archive_once(site, tmp_path)
+    archive_once(site, tmp_path)
+    archive_once(site, tmp_path)
+    assert_whole(tmp_path, world.live)
+
+
+def test_the_command_survives_a_kill_and_keeps_no_card_number(deploy, world, tmp_path, client):
+    site, rows = deploy(4, client), world.live.to_pylist()
+    for part in (rows[:6000], rows[6000:]):
+        site.send(part)
+        site.send([row | {"entities": {}} for row in part if row["is_fraud"]], ensure_labels(site))
+        site.score_all()
+        with Process(
+            ["archive", tmp_path, "-m", world.model_file, "--every", "0.1s"], site.environment()
+        ):
+            known = len(list(tmp_path.glob("*/*/*")))
+            wait_for(lambda known=known: len(list(tmp_path.glob("*/*/*"))) > known + 2)
+    fraudband("archive", tmp_path, "-m", world.model_file, "--once", env=site.environment())
+    assert_whole(tmp_path, world.live)
+    cards = duckdb.sql(
+        f"SELECT DISTINCT card FROM '{tmp_path}/transactions/*/*.parquet'"
+    ).fetchall()
+    assert {card[:4] for (card,) in cards} == {"tok_"}
+    assert not list(tmp_path.glob("*/*/.*"))
+
+
+def ensure_labels(site):
+    ensure_topics(site.kafka, site.settings(), site.model.config)
+    return site.topics.labels
+
+
+@pytest.fixture
+def archived(deploy, world, tmp_path):
+    site = deploy(4)
+    site.replay(world.past_file)
+    site.score_all()
+    archive_once(site, folder := tmp_path / "archive")
+    return site, folder
+
+
+def test_training_reads_the_archive_as_it_is(archived, world):
+    site, folder = archived
+    reviewed = CONFIG.model_copy(
+        update={"labels": CONFIG.labels.model_copy(update={"declined": False})}
+    )
+    ours, original = train(folder, reviewed).model.metadata, world.model.metadata
+    assert (ours.provenance.rows, ours.provenance.frauds) == (
+        original.provenance.rows,
+        original.provenance.frauds,
+    )
+    assert ours.validation["pauc"] == pytest.approx(original.validation["pauc"], abs=0.03)
+
+    summary, frauds = (
+        evaluate(folder, world.model).summary(),
+        {label["id"] for label in site.read("labels")},
+    )
+    no_verdict = [
+        a for a in site.read("alerts") if a["id"] not in frauds and a["time"] < "2025-02-08T23:50"
+    ]
+    assert summary["unlabelled_rows"] == len(no_verdict) > 0
+
+
+def test_explain_gives_the_alerts_own_reasons(archived, world):
+    site, folder = archived
+    alert = max(site.read("alerts"), key=lambda alert: alert["score"])
+    found = json.loads(
+        fraudband(
+            "explain", alert["id"], "--archive", folder, "-m", world.model_file, "--json"
+        ).stdout
+    )
+    assert (found["outcome"], found["fraud"], found["reproduced"]) == ("flagged", True, True)
+    assert (found["score"], found["reasons"]) == (alert["score"], alert["reasons"])
+
+    passed = str(site.decisions()["id"][site.decisions()["logit"].argmin()])
+    assert "was not flagged" in explain(passed, Archive(folder), lambda _: world.model).lines()[0]
+    with pytest.raises(FraudbandError, match="no decision with that id"):
+        explain("' OR 1=1 --", Archive(folder), lambda _: world.model)
+
+
+@pytest.mark.parametrize("source", ["archive", "export"])
+def test_chargebacks_are_joined_filtered_and_published_once(archived, world, tmp_path, source):
+    site, folder = archived
+    rows, before = (
+        [row for row in world.past.to_pylist() if not row["is_fraud"]][:3],
+        len(site.read("labels")),
+    )
+    (file := tmp_path / "chargebacks.csv").write_text(
+        "Transaction ID;Chargeback Date;Reason Code\n"
+        f"{rows[0]['id']};25.02.2025;10,4\n{rows[1]['id']};25.02.2025;13.1\n7;25.02.2025;4837\n{rows[2]['id']};26.02.2025;Not fraud\n"
+    )
+    data = folder if source == "archive" else world.past_file
+    first, second = (
+        import_labels(site.kafka, site.settings(), CONFIG, file, data, Layout()) for _ in range(2)
+    )
+    assert first == (2, 0, {"13.1": 1}, [(3, "7")])
+    assert second[:2] == (0, 2)
+    fraud, cleared = site.read("labels")[before:]
+    assert (str(fraud["id"]), fraud["fraud"], fraud["reported"], cleared["fraud"]) == (
+        str(rows[0]["id"]),
+        True,
+        "2025-02-25T00:00:00Z",
+        False,
+    )
+    assert (fraud["amount"], fraud["entities"], fraud["card"][-5:]) == (
+        rows[0]["amount"],
+        {"merchant": rows[0]["merchant"]},
+        f"_{rows[0]['card'][-4:]}",
+    )

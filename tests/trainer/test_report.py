@@ -1,0 +1,105 @@
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pyarrow as pa
+
+from fraudband.config import DAY
+from fraudband_trainer import evaluate, train
+from fraudband_trainer.evaluation import Scored
+from fraudband_trainer.outcomes import Haul, card_precision, pauc_interval
+from fraudband_trainer.report import compare, rival_of, write_report
+from tests.conftest import unavailable
+from tests.world import CONFIG
+
+MARKUP = "<script>document.title='run'</script><img src=x>"
+
+
+def scored_of(**columns):
+    size = len(columns["fraud"])
+    usual = {name: np.zeros(size) for name in Scored._fields} | {"weight": np.ones(size)}
+    return Scored(
+        **usual
+        | {
+            name: np.array(values, np.uint64 if name == "card" else None)
+            for name, values in columns.items()
+        }
+    )
+
+
+def test_cards_and_money_are_counted_as_a_fraud_lead_would():
+    scored = scored_of(
+        card=[1, 1, 1, 2, 2, 3],
+        fraud=[True, True, True, True, False, False],
+        amount=[10, 20, 40, 80, 160, 320],
+    )
+    flagged = np.array([False, True, False, False, True, True])
+    assert Haul.of(scored, flagged) == Haul(alerts=3, frauds=1, cards=1, money=20, lost_first=90)
+
+
+def test_card_precision_ranks_each_days_cards():
+    scored = scored_of(
+        time=[0, 1, 2, 3, DAY, DAY],
+        card=[1, 1, 2, 3, 1, 2],
+        fraud=[False, True, False, True, False, False],
+    )
+    assert card_precision(scored, np.array([9, 0, 8, 1, 5, 4.0]), k=2) == 0.25
+
+
+def test_the_interval_is_wider_when_frauds_share_cards(world):
+    evaluation = evaluate(world.live_file, world.model)
+    scored, middle = evaluation.scored, evaluation.summary()["pauc"]
+    low, high = pauc_interval(scored, CONFIG.band)
+    by_row = pauc_interval(scored._replace(card=np.zeros_like(scored.card)), CONFIG.band)
+    assert low < middle < high
+    assert high - low > by_row[1] - by_row[0] > 0.02
+
+
+def test_a_flag_column_is_compared_at_its_own_volume(world):
+    flags, fraud = np.array(world.live["amount"]) > 500, np.array(world.live["is_fraud"]) == 1
+    table = world.live.append_column("rule", pa.array(np.where(flags, "yes", "no")))
+    evaluation = evaluate(world.save(table, "ruled"), world.model, rival_column="rule")
+    ours, theirs = compare(evaluation, rival_of(evaluation, "rule")).values()
+    judged = evaluation.scored.row
+    assert (theirs["alerts"], theirs["frauds"]) == (
+        flags[judged].sum(),
+        (flags & fraud)[judged].sum(),
+    )
+    assert ours["alerts"] == theirs["alerts"]
+    assert ours["frauds"] > theirs["frauds"]
+
+
+def test_the_page_in_a_browser_shows_its_figures_and_keeps_markup_as_text(world, tmp_path):
+    browser = shutil.which("chromium") or unavailable("the report's test needs chromium")
+    columns = CONFIG.columns.model_copy(update={"categorical": (MARKUP,)})
+    data = world.save(world.past.rename_columns({"category": MARKUP}), "markup")
+    evaluation = evaluate(data, train(data, CONFIG.model_copy(update={"columns": columns})).model)
+    write_report(
+        evaluation,
+        tmp_path / "report.html",
+        rival_of(evaluation, evaluate(world.past_file, world.model)),
+    )
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]
+    flags += [
+        "--disable-component-update",
+        "--disable-sync",
+        f"--user-data-dir={tmp_path / 'profile'}",
+    ]
+    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
+    command = [browser, *flags, "--dump-dom", (tmp_path / "report.html").as_uri()]
+    page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+
+    assert f"{evaluation.summary()['pauc']:.3f}" in page
+    assert f"model {world.model.version}" in page
+    assert page.count("<svg") == 4
+    assert "&lt;script&gt;" in page
+    assert not re.search(r"<script|<img|<link|https?://|nan", page)
+    assert "flatter" in page
