@@ -20,9 +20,16 @@ from fraudband_trainer.training import Options, train_on
 
 SEEDS = (0, 1, 2)
 TUNED = {
-    "objective": "binary", "learning_rate": 0.03, "num_leaves": 31, "reg_lambda": 10, "colsample_bytree": 0.5,
-    "subsample": 0.7, "subsample_freq": 1, "min_child_weight": 1, "verbose": -1,
-}  # fmt: skip
+    "objective": "binary",
+    "learning_rate": 0.03,
+    "num_leaves": 31,
+    "reg_lambda": 10,
+    "colsample_bytree": 0.5,
+    "subsample": 0.7,
+    "subsample_freq": 1,
+    "min_child_weight": 1,
+    "verbose": -1,
+}
 
 
 def boost(rows: Rows, config: Config, seed: int) -> lightgbm.Booster:
@@ -73,7 +80,7 @@ def with_late_reports(folder: Path, scratch: Path) -> list[object]:
 
 
 def handbook_protocol(path: Path, model: Model) -> float:
-    """Average precision on 08-08 to 08-14, without each day's cards that are known to be defrauded."""
+    """Average precision on 08-08 to 08-14, without the cards already known to be defrauded."""
     scored = evaluate(path, model, since="2018-07-25").scored
     day, kept = scored.time // DAY, np.zeros(len(scored.time), bool)
     for today in parse_time("2018-08-08") // DAY + np.arange(7):
@@ -104,7 +111,8 @@ def main() -> None:
             handbook_protocol(path, train_on(some, Options(seed=seed)).model) for seed in SEEDS
         ]
         print(
-            f"The Handbook's protocol, trained on {period}: average precision {np.mean(figures):.3f}"
+            f"The Handbook's protocol, trained on {period}: average precision "
+            f"{np.mean(figures):.3f}"
         )
 
 

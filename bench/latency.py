@@ -1,4 +1,4 @@
-"""From produce to a read_committed alert, under an open-loop load; and what idling and starting cost."""
+"""Latency from produce to a read_committed alert, and what idling and starting cost."""
 
 import json
 import multiprocessing

@@ -168,7 +168,8 @@ def main() -> None:
             for how in (partial(evolve, seed=0), evolve_plainly)
         )
         print(
-            f"\nOne network takes {ours:.1f} s, and {plain:.1f} s in plain NumPy: {plain / ours:.1f}x"
+            f"\nOne network takes {ours:.1f} s, and {plain:.1f} s in plain NumPy: "
+            f"{plain / ours:.1f}x"
         )
 
 

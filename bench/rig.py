@@ -59,7 +59,7 @@ class Rig:
     def messages(
         self, count: int, cards: int | None = None, padding: int = 0, broken: float = 0
     ) -> Iterator[tuple[bytes, bytes]]:
-        """Keys and values: Sparkov's year again and again, or its rows dealt out to many `cards`."""
+        """Keys and values: Sparkov's year again and again, or its rows dealt to many `cards`."""
         year = duckdb.sql(f"FROM '{self.data / 'sparkov.parquet'}'")
         size = year.count("*").fetchall()[0][0]
         loops = -(-count // size)
@@ -70,10 +70,14 @@ class Rig:
             card = "cc_num"
             if cards:
                 time = f"TIMESTAMP '2024-01-01' + to_seconds({number} * {60 * 86400} // {count})"
-                card = f"(4000000000000000 + if({number} < {cards}, {number}, hash({number}) % {cards}))::BIGINT::VARCHAR"
+                card = (
+                    f"(4000000000000000 + if({number} < {cards}, {number}, hash({number}) % "
+                    f"{cards}))::BIGINT::VARCHAR"
+                )
             note = f", note := repeat('x', {padding})" if padding else ""
             value = (
-                f"to_json(struct_pack(trans_num := {number}, trans_date_trans_time := strftime({time}, '%Y-%m-%dT%H:%M:%SZ'), "
+                f"to_json(struct_pack(trans_num := {number}, trans_date_trans_time := "
+                f"strftime({time}, '%Y-%m-%dT%H:%M:%SZ'), "
                 f"amt, cc_num := {card}, merchant, category{note}))::VARCHAR"
             )
             value = f"if(hash({number}) % 10000 < {10000 * broken}, left({value}, 40), {value})"
@@ -161,7 +165,7 @@ class Rig:
         warm_up: float = 0,
         most: float = 6,
     ) -> Timing:
-        """From the group's committed offsets, once `skip` are done and `warm_up` seconds have passed."""
+        """From the group's committed offsets, after `skip` messages and `warm_up` seconds."""
         marks: list[tuple[float, int, float]] = []
         begun, done, deadline = None, 0, time.monotonic() + 600
         while done < total and (len(marks) < 3 or marks[-1][0] - marks[0][0] < most):

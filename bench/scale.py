@@ -1,4 +1,4 @@
-"""Each command at ten thousand, a million and ten million simulated rows: seconds and peak memory."""
+"""Each command at ten thousand, a million and ten million simulated rows: time and memory."""
 
 import os
 import subprocess

@@ -116,12 +116,14 @@ def compare(
             )
         if name == "burst of 500":
             notes.append(
-                f"Burst rows flagged or overflowed: {(rulings.outcome[BURST] != Outcome.PASSED).sum()}"
+                "Burst rows flagged or overflowed: "
+                f"{(rulings.outcome[BURST] != Outcome.PASSED).sum()}"
             )
         if name == "waves":
             gain = rulings.flagged[fraud].sum() / peers[0][fraud].sum() - 1
             notes.append(
-                f"Waves: {gain:+.1%} fraud on the pinned quantile, {alerts} alerts against {peers[0].sum()}"
+                f"Waves: {gain:+.1%} fraud on the pinned quantile, {alerts} alerts against "
+                f"{peers[0].sum()}"
             )
 
 
@@ -177,7 +179,8 @@ def main() -> None:
         Threshold(BAND, reference).decide(stream.logits).flagged,
     )
     print(
-        f"One pass over Sparkov: {ours[stream.fraud].mean():.3f}, pinned {once[stream.fraud].mean():.3f}"
+        f"One pass over Sparkov: {ours[stream.fraud].mean():.3f}, pinned "
+        f"{once[stream.fraud].mean():.3f}"
     )
     logits = next(scenarios(stream, True, options.seed))[1].logits
     rates = [

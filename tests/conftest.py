@@ -1,4 +1,5 @@
 import os
+import shutil
 import uuid
 from contextlib import ExitStack
 
@@ -23,6 +24,10 @@ settings.load_profile("seeded")
 def unavailable(reason):
     """A missing program skips its tests on a laptop, and fails them in CI."""
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def program(name):
+    return shutil.which(name) or unavailable(f"this test needs {name}")
 
 
 def start_broker(**options):

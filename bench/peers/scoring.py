@@ -69,9 +69,11 @@ class Scoring:
             logs, squares, peak, large = logs * k4, squares * k4, peak * k2, amount > 3 * month_mean
             history = [
                 *count, *spend, *larges[1:4],
-                (amount + 1) / (day_mean + 1), (amount + 1) / (week_mean + 1), (amount + 1) / (month_mean + 1),
+                (amount + 1) / (day_mean + 1), (amount + 1) / (week_mean + 1),
+                (amount + 1) / (month_mean + 1),
                 day_mean, month_mean, deviation, peak, *[*amounts, NAN, NAN][:3],
-                gap / 3600, (time - times[2]) / 3600 if len(times) > 2 else NAN, *lean, clock[2], clock[3],
+                gap / 3600, (time - times[2]) / 3600 if len(times) > 2 else NAN,
+                *lean, clock[2], clock[3],
             ]  # fmt: skip
         for key, seen, slots in zip(keys, visits, SLOTS, strict=True):
             # Each slot is [count, mean log amount, time], and decays only when it is looked at.
@@ -84,7 +86,8 @@ class Scoring:
             usual = slot[1] if slot else 0
             seen[key] = [weight + 1, usual + (log_amount - usual) / (weight + 1), time]
         card = [
-            [value + 1 for value in count], [value + amount for value in spend], [value + large for value in larges],
+            [value + 1 for value in count], [value + amount for value in spend],
+            [value + large for value in larges],
             logs + log_amount, squares + log_amount**2, max(peak, amount),
             [clock[0] + cos, clock[1] + sin, clock[2] + cos * large, clock[3] + sin * large],
             [time, *times[:2]], [amount, *amounts[:2]], visits,

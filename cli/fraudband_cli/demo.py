@@ -59,7 +59,8 @@ def run_demo(address: str | None) -> None:
         with progress_bar() as progress:
             model = train(folder / "past.parquet", CONFIG, progress=progress).model
         say(
-            f"Streaming {live.num_rows:,} more through Kafka ({kafka.name}). Midway, prices jump and fraud doubles."
+            f"Streaming {live.num_rows:,} more through Kafka ({kafka.name}). "
+            "Midway, prices jump and fraud doubles."
         )
         picture = _stream(kafka, settings, model, folder, live)
     say("", *picture.summary(), "Next, on your own data: fraudband init export.csv")

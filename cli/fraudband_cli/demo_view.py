@@ -43,14 +43,19 @@ class Picture:
     def status(self) -> str:
         rates = self._rates(self._flagged)
         rate = f"{rates[-1]:.2%}" if len(rates) else "window filling"
-        return f"{self.seen:,} scored | rate {rate} | threshold {self._threshold:.0f} | {self._caught()} frauds caught"
+        return (
+            f"{self.seen:,} scored | rate {rate} | threshold {self._threshold:.0f} | "
+            f"{self._caught()} frauds caught"
+        )
 
     def summary(self) -> list[str]:
         ours, fixed, band = self._rates(self._flagged), self._rates(self._fixed), self.band
         inside = ((ours >= band.alpha) & (ours <= band.beta)).mean()
         return [
-            f"{self._flagged.sum():,} alerts on {self.seen:,} simulated transactions caught {self._caught()} frauds.",
-            f"The rejection rate ran from {ours.min():.2%} to {ours.max():.2%}: {inside:.0%} of windows "
+            f"{self._flagged.sum():,} alerts on {self.seen:,} simulated transactions caught "
+            f"{self._caught()} frauds.",
+            f"The rejection rate ran from {ours.min():.2%} to {ours.max():.2%}: "
+            f"{inside:.0%} of windows "
             f"were in the band of {band.alpha:.2%} to {band.beta:.2%}.",
             f"A fixed threshold would have run from {fixed.min():.2%} to {fixed.max():.2%}.",
         ]

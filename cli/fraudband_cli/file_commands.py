@@ -79,7 +79,8 @@ def train(
     say(*trained.notes, aside=True)
     say(
         f"Trained on {made.rows:,} transactions with {made.frauds:,} frauds.",
-        f"PAUC {validation['pauc']:.3f} on the latest {validation['frauds']:.0f} of those frauds, held out; "
+        f"PAUC {validation['pauc']:.3f} on the latest {validation['frauds']:.0f} of those "
+        "frauds, held out; "
         f"perfect is {validation['perfect_pauc']:.3f}.",
         f"Wrote model {trained.model.version} to {output}.",
     )
@@ -118,7 +119,8 @@ def score(data: str, model: Path, output: Path, labels: str | None, **band: Any)
         flagged = write_scores(engine, dataset, output, progress)
     say(*dataset.notes(), aside=True)
     say(
-        f"Flagged {flagged:,} of {dataset.size:,} transactions ({flagged / dataset.size:.3%}). Wrote {output}."
+        f"Flagged {flagged:,} of {dataset.size:,} transactions ({flagged / dataset.size:.3%}). "
+        f"Wrote {output}."
     )
 
 
@@ -185,8 +187,10 @@ def evaluate(
     say(
         f"{summary['transactions']:,} transactions with {summary['frauds']:,} frauds.",
         f"Band: {evaluation.describe_band()}.",
-        f"PAUC {summary['pauc']:.3f}; perfect is {summary['perfect_pauc']:.3f}. Average precision {summary['average_precision']:.3f}.",
-        f"{summary['alerts']:,} alerts ({summary['rejection_rate']:.3%}) caught {summary['recall']:.1%} of the frauds.",
+        f"PAUC {summary['pauc']:.3f}; perfect is {summary['perfect_pauc']:.3f}. "
+        f"Average precision {summary['average_precision']:.3f}.",
+        f"{summary['alerts']:,} alerts ({summary['rejection_rate']:.3%}) caught "
+        f"{summary['recall']:.1%} of the frauds.",
         *(
             f"At {row['alerts']:,} alerts, {name} catches {row['frauds']:,}."
             for name, row in summary.get("comparison", {}).items()

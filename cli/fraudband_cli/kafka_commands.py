@@ -167,7 +167,8 @@ def seed(
     ):
         done = seed.seed(kafka, settings, loaded, dataset, partitioner, allow_gap, progress)
     say(
-        f"Seeded {done.cards:,} cards from {done.transactions:,} transactions, and sent {done.labels:,} labels.",
+        f"Seeded {done.cards:,} cards from {done.transactions:,} transactions, and sent "
+        f"{done.labels:,} labels.",
         f"Left {done.left_to_the_stream:,} later transactions to the stream.",
     )
 
@@ -234,7 +235,8 @@ def resend(model: Path, config: Path | None) -> None:
     with connected(settings) as kafka:
         tally = resend.resend(kafka, settings, loaded)
     say(
-        f"Resent {tally['resent']:,}. Still unreadable, and kept: {tally['unreadable']:,}. Expired: {tally['expired']:,}."
+        f"Resent {tally['resent']:,}. Still unreadable, and kept: {tally['unreadable']:,}. "
+        f"Expired: {tally['expired']:,}."
     )
 
 

@@ -39,7 +39,8 @@ def main() -> None:
         click.echo(error.format_message())
     except click.UsageError as error:
         _fail(
-            f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'fraudband'} --help`.",
+            f"{error.format_message()} See "
+            f"`{error.ctx.command_path if error.ctx else 'fraudband'} --help`.",
             2,
         )
     except (click.Abort, KeyboardInterrupt):

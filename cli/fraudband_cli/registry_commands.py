@@ -74,7 +74,8 @@ def retrain(
     say(f"{result.outcome.replace('_', ' ').capitalize()}: {result.detail}")
     if result.challenger:
         say(
-            f"The challenger is {result.challenger}; its report is {registry / 'reports' / result.challenger}.html"
+            f"The challenger is {result.challenger}; "
+            f"its report is {registry / 'reports' / result.challenger}.html"
         )
 
 
@@ -111,7 +112,8 @@ def list_(registry: Path) -> None:
             continue
         made, score = metadata.provenance, metadata.validation["pauc"]
         say(
-            f"{version}  {role:6}  trained {format_time(made.trained_at)[:10]}, {made.method}, validation PAUC {score:.3f}"
+            f"{version}  {role:6}  trained {format_time(made.trained_at)[:10]}, {made.method}, "
+            f"validation PAUC {score:.3f}"
         )
     say(
         "",

@@ -2,7 +2,7 @@
 
 import re
 
-CARD_LIKE, HIDDEN = r"\d(?:[ -]?\d){11,}", "[digits hidden]"
+CARD_LIKE = r"\d(?:[ -]?\d){11,}"
 
 
 class FraudbandError(Exception):
@@ -11,7 +11,7 @@ class FraudbandError(Exception):
 
 def mask_cards(text: str) -> str:
     """Hide every run of twelve or more digits, grouped or not."""
-    return re.sub(CARD_LIKE, HIDDEN, text)
+    return re.sub(CARD_LIKE, "[digits hidden]", text)
 
 
 def one_line(text: object) -> str:

@@ -81,7 +81,7 @@ class Model:
         return cls(Path(path).read_bytes(), str(path))
 
     def shares_state_with(self, config: Config) -> bool:
-        """Whether a model trained under `config` could go on with this one's history and reports."""
+        """Whether a model trained under `config` could take over this one's history and reports."""
         ours, theirs = (
             (c.columns.digest, c.labels and c.labels.delay_seconds) for c in (self.config, config)
         )

@@ -1,4 +1,4 @@
-"""The capture curve C(x), the share of all fraud in the top x by score, and its mean over a band."""
+"""The capture curve C(x), the share of fraud in the top x by score, and its mean over a band."""
 
 from typing import NamedTuple
 

@@ -101,7 +101,7 @@ class Registry:
 
     @contextmanager
     def changing(self) -> Iterator[Index]:
-        """The index, held against other writers, and replaced in one step if the block ends well."""
+        """The index, locked against other writers, and replaced whole if the block ends well."""
         from filelock import FileLock  # only writers pay for the import
 
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -64,7 +64,8 @@ class _Doctor:
         self._kafka.partition_count(self._topics.transactions)
         yield (
             "ok",
-            f"{settings.bootstrap_servers} answers {self._kafka.name} over {settings.security_protocol}",
+            f"{settings.bootstrap_servers} answers {self._kafka.name} over "
+            f"{settings.security_protocol}",
         )
 
     def secret(self) -> _Results:
@@ -110,7 +111,8 @@ class _Doctor:
             )
             if "compact" in kept["cleanup.policy"] or 0 <= int(kept["retention.ms"]) < needed:
                 problems.append(
-                    f"topic {name} must keep every record for retention.ms={needed:.0f} or more, to be replayed"
+                    f"topic {name} must keep every record for retention.ms={needed:.0f} or more, "
+                    "to be replayed"
                 )
         for problem in problems:
             yield "FAIL", problem
@@ -127,7 +129,8 @@ class _Doctor:
             committed = group.committed(partitions)
         yield (
             "ok",
-            f"{settings.group} {'has offsets' if committed else 'is new, and will start at the earliest offset'}",
+            f"{settings.group} "
+            f"{'has offsets' if committed else 'is new, and will start at the earliest offset'}",
         )
         notes = [
             note
@@ -164,7 +167,8 @@ class _Doctor:
         if spread > 1 and not self._settings.input.rekey:
             yield (
                 "FAIL",
-                f"{spread} cards come on several partitions; key by card, or set FRAUDBAND_INPUT__REKEY=true",
+                f"{spread} cards come on several partitions; "
+                "key by card, or set FRAUDBAND_INPUT__REKEY=true",
             )
 
     def labels(self) -> _Results:
@@ -191,5 +195,6 @@ def _readability(total: int, faults: Counter[str]) -> tuple[Status, str]:
     status: Status = "FAIL" if faults.total() > 0.05 * total else "note"
     return (
         status,
-        f"{faults.total()} of the latest {total} are unreadable, most often: {faults.most_common(1)[0][0]}",
+        f"{faults.total()} of the latest {total} are unreadable, most often: "
+        f"{faults.most_common(1)[0][0]}",
     )

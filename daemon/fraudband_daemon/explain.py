@@ -18,7 +18,9 @@ from fraudband.records.text import Text
 
 _VERDICTS = {
     "passed": "was not flagged: its score was below the threshold",
-    "overflow": "was not flagged, though its score called for it: the budget of alerts kept it back",
+    "overflow": (
+        "was not flagged, though its score called for it: the budget of alerts kept it back"
+    ),
     "flagged": "was flagged: its score reached the threshold",
     "topped_up": "was flagged only because the threshold had been lowered to reach alpha",
     "forced": "was flagged only because the window would otherwise have fallen below alpha",
@@ -41,7 +43,8 @@ class Explanation(NamedTuple):
         caveat = "The daemon had other history than the archive holds, so these are approximate."
         return [
             f"Transaction {self.id} of {self.time} {_VERDICTS[self.outcome]}.",
-            f"Score {self.score:.1f}, threshold {self.threshold:.1f}, model {self.model}. Label: {label}.",
+            f"Score {self.score:.1f}, threshold {self.threshold:.1f}, model {self.model}. "
+            f"Label: {label}.",
             "What raised its score most:" if self.reasons else "Nothing about it was unusual.",
             *(f"  {reason.text} ({reason.effect:+.1f} logits)" for reason in self.reasons),
             *([] if self.reproduced else [caveat]),

@@ -64,7 +64,8 @@ class Intake:
             )
             raise UnreadableStreamError(
                 f"most input is unreadable ({cause}), so it is held back; mend the producer or the "
-                "model's [columns], or set FRAUDBAND_INPUT__MAX_UNREADABLE_SHARE=1 to dead-letter it"
+                "model's [columns], or set FRAUDBAND_INPUT__MAX_UNREADABLE_SHARE=1 to "
+                "dead-letter it"
             )
         self._unreadable.add(len(decoded.faults), len(records))
         return decoded

@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 
 from fraudband.engine import Decisions
-from fraudband.errors import mask_cards
 from fraudband.model import Model
 from fraudband.reasons import Explainer
 from fraudband.records.batch import Fault
@@ -137,13 +136,15 @@ class Outbox:
             facts["time"] = format_time(batch.time[row])
         if columns.amount:
             facts["amount"] = float(batch.amount[row])
+        tokenizer, card = (
+            self._intake.tokenizer,
+            decoded.text[columns.card].at(row) if columns.card else "",
+        )
         if columns.card:
-            token = self._intake.tokenizer.token(
-                decoded.text[columns.card].at(row), int(batch.card[row])
-            )
+            token = tokenizer.token(card, int(batch.card[row]))
             facts |= {"card": token, "last4": last_four(token)}
-        # People type card numbers into any field.
         facts["fields"] = {
-            name: mask_cards(decoded.text[name].at(row)) or None for name in columns.keyed
+            name: tokenizer.scrub(decoded.text[name].at(row), card) or None
+            for name in columns.keyed
         }
         return facts

@@ -1,4 +1,4 @@
-"""The partitions that a worker owns: following the group, and saving their state with each commit."""
+"""The partitions that a worker owns: following the group, and committing their state."""
 
 import logging
 import time

@@ -129,7 +129,10 @@ class Restorer:
         log.warning("%s; going on without what is lost", cause)
 
     def _recount(self, before: int, now: int | None) -> str:
-        return f"topic {self._topic} went from {before} to {now} partitions, which moves cards between them"
+        return (
+            f"topic {self._topic} went from {before} to {now} partitions, which moves cards "
+            "between them"
+        )
 
     def _name(self, number: int) -> str:
         return f"partition {number} of {self._topic}"

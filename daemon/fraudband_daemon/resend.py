@@ -15,7 +15,7 @@ from fraudband_daemon.settings import Settings
 
 
 def resend(kafka: Kafka, settings: Settings, model: Model) -> Counter[str]:
-    """Each letter is dealt with once. One that is still unreadable goes to the back of the topic."""
+    """Each letter is dealt with once. One still unreadable goes to the back of the topic."""
     topic, intake, tally = settings.topics.dead_letters, Intake(model, settings), Counter[str]()
     with (
         closing(kafka.writer(f"{settings.kafka.id_prefix}-resend")) as writer,

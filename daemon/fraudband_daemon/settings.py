@@ -49,7 +49,7 @@ class KafkaSettings(Section):
 
     @property
     def transaction_ms(self) -> int:
-        """Well under the session, so that a dead worker's Kafka transaction ends before it is missed."""
+        """So that a dead worker's Kafka transaction has ended before its session does."""
         return self.session_ms // 2
 
     @property

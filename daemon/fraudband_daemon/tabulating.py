@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from fraudband.arrays import F64, U64
 from fraudband.config import Columns
-from fraudband.errors import CARD_LIKE, HIDDEN
+from fraudband.errors import CARD_LIKE
 from fraudband.records.messages import Decoded
 from fraudband.records.tables import from_text
+from fraudband.records.text import Text
 from fraudband.records.tokens import Tokenizer
 
 _YEAR_1973 = 1e8  # smaller times count seconds from some start, and stay numbers
@@ -26,8 +27,10 @@ def tokens_of(cards: pa.Array, keys: U64, tokenizer: Tokenizer) -> pa.Array:
 
 def columns_of(decoded: Decoded, columns: Columns, tokenizer: Tokenizer) -> dict[str, pa.Array]:
     """All configured fields but the id."""
-    batch = decoded.batch
-    found = {name: _masked(from_text(decoded.text[name])) for name in columns.keyed}
+    batch, cards = decoded.batch, decoded.text.get(columns.card or "")
+    found = {
+        name: _scrubbed(from_text(decoded.text[name]), cards, tokenizer) for name in columns.keyed
+    }
     found |= {
         name: pa.array(batch.numeric[:, at], from_pandas=True)
         for at, name in enumerate(columns.numeric)
@@ -43,10 +46,17 @@ def columns_of(decoded: Decoded, columns: Columns, tokenizer: Tokenizer) -> dict
     return {name: found[name] for name in columns.inputs if name in found}
 
 
-def _masked(values: pa.Array) -> pa.Array:
-    """Free text with any card number hidden. A value that is all digits is a code, and stays."""
-    is_code = pc.utf8_is_digit(values)
-    return pc.if_else(is_code, values, pc.replace_substring_regex(values, CARD_LIKE, HIDDEN))
+def _scrubbed(values: pa.Array, cards: Text | None, tokenizer: Tokenizer) -> pa.Array:
+    suspect = pc.fill_null(pc.match_substring_regex(values, CARD_LIKE), False)
+    rows = zip(
+        pc.indices_nonzero(suspect).to_pylist(), values.filter(suspect).to_pylist(), strict=True
+    )
+    scrubbed = [tokenizer.scrub(value, cards.at(row) if cards else "") for row, value in rows]
+    return (
+        pc.replace_with_mask(values, suspect, pa.array(scrubbed, pa.string()))
+        if scrubbed
+        else values
+    )
 
 
 def timestamps(times: F64) -> pa.Array:

@@ -118,7 +118,8 @@ def test_a_labels_file_does_what_the_label_column_does(world, rows, clean, tmp_p
 def test_a_report_counts_from_its_own_time_until_it_is_reversed(world, rows, tmp_path):
     first, then = rows[0], epoch(rows[0]["time"])
     (labels := tmp_path / "labels.csv").write_text(
-        f"id,fraud,reported\n{first['id']},no,{then + 500}\n{first['id']},yes,{then + 100}\n{rows[1]['id']},yes,\n1,yes,\n"
+        f"id,fraud,reported\n{first['id']},no,{then + 500}\n{first['id']},yes,{then + 100}\n"
+        f"{rows[1]['id']},yes,\n1,yes,\n"
     )
     with open_dataset(world.live_file, CONFIG, labels=labels) as dataset:
         (chunk,) = dataset.chunks()

@@ -207,3 +207,19 @@ def test_a_short_card_id_shows_no_digits_and_keeps_its_zeros():
     keys, _ = Tokenizer("secret").keys(Text.of(["0596", "596"]))
     assert keys[0] != keys[1]
     assert last_four(Tokenizer("secret").token("0596", int(keys[0]))) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "hidden"),
+    [
+        (f"paid by {CARD}.", True),
+        ("4111 1111 1111 1111", True),
+        ("378282246310005", True),
+        ("MID 445012345678901", False),
+        ("4111111111111112", False),
+    ],
+)
+def test_card_numbers_in_free_text_are_hidden_and_merchant_ids_are_not(text, hidden):
+    for tokenizer in (Tokenizer("secret"), Tokenizer()):
+        scrubbed = tokenizer.scrub(text, CARD)
+        assert sum(map(str.isdigit, scrubbed)) <= 4 if hidden else scrubbed == text

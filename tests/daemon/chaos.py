@@ -5,6 +5,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 
 import numpy as np
 
@@ -45,9 +46,12 @@ def run_chaos(site, broker, model_file, data, kills, restarts, seed=0):
     def scoring(worker):
         return worker.metric("partitions") and worker.get("/readyz")[0] == 200
 
+    def one_scoring(workers):
+        return next(filter(scoring, rng.sample(workers, len(workers))), None)
+
     workers = [start(), start()]
     for at, upset in enumerate(upsets):
-        victim = wait_for(lambda: next(filter(scoring, rng.sample(workers, len(workers))), None))
+        victim = wait_for(partial(one_scoring, workers))
         with ThreadPoolExecutor() as background:
             feeding = background.submit(feed, messages[at * share : (at + 1) * share])
             time.sleep(rng.uniform(0.1, 1))

@@ -17,7 +17,7 @@ from fraudband.files.dataset import open_dataset
 from fraudband_daemon.decisions import Pack
 from fraudband_daemon.kafka import connect
 from fraudband_daemon.kafka.memory import MemoryKafka
-from fraudband_daemon.kafka.port import Message
+from fraudband_daemon.kafka.port import Message, Span
 from fraudband_daemon.kafka.reading import read_spans, retained
 from fraudband_daemon.replay import replay
 from fraudband_daemon.settings import Settings, Topics
@@ -28,7 +28,7 @@ from tools.broker import free_port
 SECRET = "the secret of these tests"
 
 
-def wait_for(condition, timeout=120):
+def wait_for(condition, timeout=60):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -108,8 +108,8 @@ class Deployment(ExitStack):
 
     def drain(self, *workers):
         """Step them until all input is committed."""
-        deadline = time.monotonic() + 120
-        while not all([worker.step() for worker in workers]) or self.lag():
+        deadline = time.monotonic() + 60
+        while False in [worker.step() for worker in workers] or self.lag():
             assert time.monotonic() < deadline, [worker.health.unready for worker in workers]
 
     def score_all(self, **options):
@@ -126,10 +126,17 @@ class Deployment(ExitStack):
         return self._observer.committed(range(self.kafka.partition_count(topic)))
 
     def lag(self):
-        committed, spans = self.committed(), retained(self.kafka, self.topics.transactions)
-        return sum(
-            span.end - (committed[p].offset if p in committed else span.first)
-            for p, span in spans.items()
+        committed, topic = self.committed(), self.topics.transactions
+        waiting = {
+            p: Span(committed[p].offset if p in committed else span.first, span.end)
+            for p, span in retained(self.kafka, topic).items()
+        }
+        offsets = [span.end - span.first for span in waiting.values()]
+        # A last offset may be no record, but a Kafka transaction's marker.
+        return (
+            sum(map(len, read_spans(self.kafka, topic, waiting)))
+            if max(offsets) == 1
+            else sum(offsets)
         )
 
     def daemon(self, model_file, **sections):

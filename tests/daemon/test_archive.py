@@ -140,7 +140,8 @@ def test_chargebacks_are_joined_filtered_and_published_once(archived, world, tmp
     )
     (file := tmp_path / "chargebacks.csv").write_text(
         "Transaction ID;Chargeback Date;Reason Code\n"
-        f"{rows[0]['id']};25.02.2025;10,4\n{rows[1]['id']};25.02.2025;13.1\n7;25.02.2025;4837\n{rows[2]['id']};26.02.2025;Not fraud\n"
+        f"{rows[0]['id']};25.02.2025;10,4\n{rows[1]['id']};25.02.2025;13.1\n7;25.02.2025;4837\n"
+        f"{rows[2]['id']};26.02.2025;Not fraud\n"
     )
     data = folder if source == "archive" else world.past_file
     first, second = (

@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import subprocess
 import tempfile
 import urllib.parse
@@ -16,17 +15,13 @@ import yaml
 from fraudband.config import DAY, Columns, Config
 from fraudband.records.times import parse_time
 from fraudband_trainer import train
-from tests.conftest import unavailable
+from tests.conftest import program
 from tests.daemon.deployment import wait_for
 from tests.docs import ROOT, page
 from tests.world import CONFIG
 from tools.broker import free_port
 
 RULES = ROOT / "deploy/prometheus/rules.yml"
-
-
-def program(name):
-    return shutil.which(name) or unavailable(f"this test needs {name}")
 
 
 def count_offline(site):
@@ -107,7 +102,9 @@ def test_a_planted_cause_is_the_top_reason_and_a_planted_shift_the_top_drift(dep
     site.replay(world.save(live := table(20_000, shift=1), "shifted"))
     with site.worker() as worker:
         site.drain(worker)
-        wait_for(lambda: worker.step() and worker.metrics.value("score_drift_psi") >= 0)
+        wait_for(
+            lambda: worker.step() and worker.metrics.value("feature_drift_psi", feature="v0") >= 0
+        )
 
     alerts = [alert for alert in site.read("alerts") if live["label"][alert["id"]].as_py()]
     right = [alert["reasons"][0]["feature"] == f"v{live['cause'][alert['id']]}" for alert in alerts]
@@ -122,7 +119,7 @@ def test_reasons_are_in_an_analysts_words(deploy, world):
     site.replay(world.live_file)
     site.score_all()
     texts = {
-        re.sub(r"\d[\d,.]*", "N", reason["text"])
+        re.sub(r"\d([,.]?\d)*", "N", reason["text"])
         for alert in site.read("alerts")
         for reason in alert["reasons"]
     }
@@ -199,7 +196,9 @@ def test_each_rule_fires_stays_quiet_and_has_a_runbook_entry():
             ],
             "promql_expr_test": [
                 {
-                    "expr": f'count(ALERTS{{alertname="{rule}", alertstate="firing"}}) or vector(0)',
+                    "expr": (
+                        f'count(ALERTS{{alertname="{rule}", alertstate="firing"}}) or vector(0)'
+                    ),
                     "eval_time": "10h",
                     "exp_samples": [{"labels": "{}", "value": int(kind == "firing")}],
                 }

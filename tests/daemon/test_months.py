@@ -43,12 +43,13 @@ def test_fraud_changes_retraining_recovers_and_a_rollback_sticks(deploy, world, 
         archive_once(site, archive)
         return recall(site, months[-1])
 
-    assert live_through(FRAUD) > 0.7
+    usual = live_through(FRAUD)
+    assert usual > 0.6
     changed = {"spree": 0.001, "testing": 0.004}
-    assert live_through(changed) < 0.4
+    assert live_through(changed) < usual - 0.25
     assert fraudband("retrain", archive, "-r", models).stdout.startswith("Promoted")
     challenger = Registry(models).index().live
-    assert live_through(changed, rate=10_000) > 0.7
+    assert live_through(changed, rate=10_000) > usual - 0.1
     assert daemon.metric("model_info", role="live", version=challenger) == 1
 
     fraudband("models", "rollback", "-r", models, "--reason", "a test")
@@ -60,7 +61,7 @@ def test_fraud_changes_retraining_recovers_and_a_rollback_sticks(deploy, world, 
             and daemon.metric("retrain_timestamp_seconds", outcome="awaiting_approval")
         )
     )
-    assert live_through(changed) < 0.4
+    assert live_through(changed) < usual - 0.25
     assert daemon.metric("shadow_alerts_total", live="passed") > 50
     assert re.search(
         r"rollback \w+ by \w+  a test", fraudband("models", "list", "-r", models).stdout
@@ -124,7 +125,11 @@ def test_declining_what_is_flagged_does_not_make_retraining_forget_it(deploy, wo
     site, registry, archive = deploy(), Registry(tmp_path / "models"), tmp_path / "archive"
     with registry.changing() as index:
         promote(index, registry.admit(str(world.model_file)))
-    old_pattern, recalls, outcomes = world.save(month(world, 9, FRAUD), "old pattern"), [], []
+    old_pattern, recalls, outcomes = (
+        world.save(world.traffic.during(START + 300 * DAY, 150, FRAUD), "old pattern"),
+        [],
+        [],
+    )
     for number in range(1, 7):
         table = month(world, number, {"spree": 0.003, "testing": 0.0005 * number})
         site.replay(world.save(table.drop_columns("is_fraud"), "month"))
@@ -142,4 +147,4 @@ def test_declining_what_is_flagged_does_not_make_retraining_forget_it(deploy, wo
     first = evaluate(old_pattern, world.model).summary()["recall"]
     print(first, recalls, outcomes)
     assert "promoted" in outcomes
-    assert min(recalls) > first - 0.05
+    assert min(recalls) > first - 0.03

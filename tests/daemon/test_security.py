@@ -47,6 +47,7 @@ def files(tmp_path_factory):
 @pytest.fixture(scope="module")
 def secured(files):
     modules = "org.apache.kafka.common.security"
+    scram = f"{modules}.scram.ScramLoginModule required;"
     properties = {
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": files / "broker.pem",
@@ -56,9 +57,12 @@ def secured(files):
         "listener.name.mutual.ssl.client.auth": "required",
         "listener.name.misnamed.ssl.keystore.location": files / "misnamed.pem",
         "sasl.enabled.mechanisms": ",".join(MECHANISMS),
-        "listener.name.sasl.plain.sasl.jaas.config": f'{modules}.plain.PlainLoginModule required user_admin="{PASSWORD}" user_scorer="{PASSWORD}";',
-        "listener.name.sasl.scram-sha-256.sasl.jaas.config": f"{modules}.scram.ScramLoginModule required;",
-        "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{modules}.scram.ScramLoginModule required;",
+        "listener.name.sasl.plain.sasl.jaas.config": (
+            f'{modules}.plain.PlainLoginModule required user_admin="{PASSWORD}" '
+            f'user_scorer="{PASSWORD}";'
+        ),
+        "listener.name.sasl.scram-sha-256.sasl.jaas.config": scram,
+        "listener.name.sasl.scram-sha-512.sasl.jaas.config": scram,
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS;User:admin;User:client",
     }

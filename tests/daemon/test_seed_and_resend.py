@@ -55,7 +55,7 @@ def test_seeding_learns_the_producers_partitioner(deploy, world):
 def test_a_gap_before_the_stream_is_refused(deploy, world):
     site = deploy()
     site.replay(world.save(world.traffic.during(START + 50 * DAY, 1), "much later"))
-    with pytest.raises(FraudbandError, match="ends at 2025-02-09.*begins at 2025-02-20"):
+    with pytest.raises(FraudbandError, match=r"ends at 2025-02-09.*begins at 2025-02-20"):
         seed_from(site, world.past_file)
     assert seed_from(site, world.past_file, allow_gap=True).transactions == world.past.num_rows
 

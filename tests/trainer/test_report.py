@@ -1,6 +1,5 @@
 import os
 import re
-import shutil
 import subprocess
 
 import numpy as np
@@ -11,7 +10,7 @@ from fraudband_trainer import evaluate, train
 from fraudband_trainer.evaluation import Scored
 from fraudband_trainer.outcomes import Haul, card_precision, pauc_interval
 from fraudband_trainer.report import compare, rival_of, write_report
-from tests.conftest import unavailable
+from tests.conftest import program
 from tests.world import CONFIG
 
 MARKUP = "<script>document.title='run'</script><img src=x>"
@@ -72,7 +71,7 @@ def test_a_flag_column_is_compared_at_its_own_volume(world):
 
 
 def test_the_page_in_a_browser_shows_its_figures_and_keeps_markup_as_text(world, tmp_path):
-    browser = shutil.which("chromium") or unavailable("the report's test needs chromium")
+    browser = program("chromium")
     columns = CONFIG.columns.model_copy(update={"categorical": (MARKUP,)})
     data = world.save(world.past.rename_columns({"category": MARKUP}), "markup")
     evaluation = evaluate(data, train(data, CONFIG.model_copy(update={"columns": columns})).model)

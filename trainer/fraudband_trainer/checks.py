@@ -63,7 +63,8 @@ def _check_size(sample: Sample) -> None:
     frauds, omitted = int(rows.fraud.sum()), " ".join(["", *sample.omissions.notes()])
     if frauds < FEWEST_FRAUDS:
         raise TooLittleDataError(
-            f"there are {frauds or 'no'} frauds in {sample.transactions:,} usable rows, and training "
+            f"there are {frauds or 'no'} frauds in {sample.transactions:,} usable rows, "
+            "and training "
             f"needs {FEWEST_FRAUDS}; check columns.label, or give it more history.{omitted}"
         )
     if rows.size - frauds < frauds / 10 or any(part.fraud.all() for part in rows.split()):

@@ -40,7 +40,10 @@ _ENTITY = (
     r"(merchant|terminal|device|store|shop|payee|ip|mid|tid)( (id|name|num|number|no|address))?$"
 )
 _CODE = "mcc|category|type|code|channel|country|currency|mode"
-_PERSONAL = "first$|last$|name|surname|street|address|email|phone|dob|birth|ssn|gender|sex|zip|postcode|cvv|cvc|expiry"
+_PERSONAL = (
+    "first$|last$|name|surname|street|address|email|phone|dob|birth|ssn|gender|sex|zip|postcode|"
+    "cvv|cvc|expiry"
+)
 _AFTERWARDS = r"fraud\w*|chargeback|dispute\w*|verdict|label|reported"
 
 
@@ -253,6 +256,7 @@ def _write(proposals: list[Proposal], daily: float | None) -> str:
             "",
             "[labels]",
             'delay = "7d"  # a guess: how long after a fraud you usually hear of it',
-            'maturity = "7d"  # a guess: the age at which no report means legitimate; "0d" if labels are final',
+            'maturity = "7d"  # a guess: the age at which no report means legitimate; '
+            '"0d" if labels are final',
         ]
     return "\n".join(lines) + "\n"

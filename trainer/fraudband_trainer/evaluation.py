@@ -15,7 +15,7 @@ from fraudband.files.scoring import score_dataset
 from fraudband.model import Model
 from fraudband.pauc import average_precision, pauc, perfect_pauc
 from fraudband.progress import SILENT, Progress
-from fraudband.records.tables import DECLINED, as_scores, floats
+from fraudband.records.tables import DECLINED, PRESUMED, as_scores, floats
 from fraudband.records.times import parse_time
 from fraudband.records.tokens import Tokenizer
 from fraudband.threshold import Outcome, is_flagged
@@ -61,7 +61,10 @@ class Evaluation:
 
     def notes(self) -> list[str]:
         seen = self._rows_trained_on()
-        flattery = f"{seen or 0:,} of these rows are from the model's training period, which flatters it; use --from."
+        flattery = (
+            f"{seen or 0:,} of these rows are from the model's training period, which flatters "
+            "it; use --from."
+        )
         return self.omissions.notes() + ([flattery] if seen else [])
 
     def summary(self) -> dict[str, Any]:
@@ -138,7 +141,7 @@ def evaluate_on(
     for chunk, decisions in score_dataset(engine, dataset, progress):
         batch = chunk.batch
         wanted = (batch.time >= start) & (batch.time < end)
-        declined = (chunk.labels == DECLINED) & keep_declined
+        declined = np.isin(chunk.labels, (DECLINED, PRESUMED)) & keep_declined
         labels = np.where(declined, 0, chunk.labels)
         usable = omissions.usable(labels, batch.time, wanted, dataset.mature_until)
         columns = (

@@ -55,7 +55,7 @@ def top_alerts(scores: Array, count: int) -> Bools:
 
 
 def pauc_interval(scored: Scored, band: Band) -> tuple[float, float]:
-    """The middle 95% under resampling of whole cards, since one card's frauds stand or fall together."""
+    """The middle 95% when resampling whole cards, whose frauds stand or fall together."""
     rng, cards = np.random.default_rng(0), card_numbers(scored.card)
     near = scored.fraud.copy()
     near[top_rows(scored.logit, scored.weight, min(3 * band.beta, 1))] = True
@@ -79,7 +79,7 @@ def pauc_interval(scored: Scored, band: Band) -> tuple[float, float]:
 
 
 def card_precision(scored: Scored, scores: Array, k: int) -> float:
-    """Of each day's k highest-scoring cards, the share with a fraud that day; the mean over days."""
+    """Of each day's k highest-scoring cards, the share with a fraud that day, on average."""
     days = np.flatnonzero(np.diff(scored.time // DAY)) + 1
     shares = []
     for cards, day_scores, fraud in zip(

@@ -12,7 +12,7 @@ from fraudband_trainer.sample import Rows
 
 
 def importances(logits_of: Callable[[F32], F32], rows: Rows, rate: float) -> F64:
-    """Each feature's share of the fall in the top rows' logits when it is taken from any other row."""
+    """Each feature's share of the change in the top logits when it is taken from another row."""
     rng = np.random.default_rng(0)
     top = top_rows(logits_of(rows.features), rows.weight, rate)
     features = rows.features[rng.choice(top, 2000)]

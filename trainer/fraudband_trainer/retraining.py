@@ -1,4 +1,4 @@
-"""The monthly job: train a challenger, and promote it only if it does no worse than the champion."""
+"""The monthly job: train a challenger, and promote it only if it is no worse than the champion."""
 
 import time
 from dataclasses import dataclass, replace
@@ -74,7 +74,8 @@ class Retraining:
             raise FraudbandError("retraining compares on the latest period; set columns.time")
         if champion and not champion.shares_state_with(dataset.config):
             raise FraudbandError(
-                "the live model has other [columns] or labels.delay; train and promote this one by hand"
+                "the live model has other [columns] or labels.delay; "
+                "train and promote this one by hand"
             )
         end, last = min(dataset.end, dataset.mature_until), self.registry.last_retrain()
         if last and last.challenger and last.data_end == end and last.options == repr(self.options):
@@ -82,7 +83,8 @@ class Retraining:
         seen = champion.metadata.provenance.last_time if champion else dataset.start
         if end <= seen:
             raise TooLittleDataError(
-                f"labels are mature only up to {format_time(end)[:10]}, and nothing new comes before "
+                f"labels are mature only up to {format_time(end)[:10]}, and nothing new "
+                "comes before "
                 "that; wait for more history, or shorten labels.maturity"
             )
         # At least half of what is new goes into training.
@@ -121,7 +123,8 @@ class Retraining:
         )
         if (frauds := int(evaluation.scored.fraud.sum())) < self.fewest_frauds:
             raise TooLittleDataError(
-                f"only {frauds} mature frauds since {format_time(cut)[:10]}, and {self.fewest_frauds} "
+                f"only {frauds} mature frauds since {format_time(cut)[:10]}, and "
+                f"{self.fewest_frauds} "
                 "are needed to compare models; wait for more history, or lengthen --holdout"
             )
         return evaluation

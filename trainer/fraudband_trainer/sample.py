@@ -14,6 +14,7 @@ from fraudband.features.featurizer import Featurizer, Vocabulary
 from fraudband.files.dataset import Dataset
 from fraudband.pauc import pauc
 from fraudband.progress import SILENT, Progress
+from fraudband.records.tables import PRESUMED
 
 # Beyond this many, legitimate rows are thinned and weighted back. Every fraud is kept.
 MOST_ROWS = 1_500_000
@@ -93,15 +94,17 @@ def collect(
     featurizer, omissions = Featurizer(config), Omissions()
     kept_share = min(1.0, MOST_ROWS / max(dataset.size_before(until), 1))
     counts: dict[str, Counter[str]] = {name: Counter() for name in config.columns.categorical}
-    pieces, keys, done, transactions = [], [], 0, 0
+    pieces, keys, done, transactions, presumptions = [], [], 0, 0, 0
     for chunk in dataset.chunks():
-        batch, fraud = chunk.batch, chunk.labels == 1
+        # Left out, these would take with them every clear case of the fraud that is being stopped.
+        presumed = chunk.labels == PRESUMED
+        batch, labels = chunk.batch, np.where(presumed, 1, chunk.labels)
+        fraud = labels == 1
         featurizer.reports.add(chunk.reports)
         features = featurizer.advance(batch)
-        usable = omissions.usable(
-            chunk.labels, batch.time, batch.time < until, dataset.mature_until
-        )
+        usable = omissions.usable(labels, batch.time, batch.time < until, dataset.mature_until)
         transactions += int(usable.sum())
+        presumptions += int((usable & presumed).sum())
         kept = usable & (fraud | (rng.random(batch.size) < kept_share))
         weight = chunk.weights / np.where(fraud, 1, kept_share)
         gain = fraud * (np.abs(batch.amount) if by_amount else 1.0)
@@ -115,6 +118,10 @@ def collect(
         if batch.time[-1] >= until:
             break
     omissions.others = dataset.notes()
+    if presumptions:
+        omissions.others.append(
+            f"Took {presumptions:,} declined rows as fraud: they have no verdict, and are model-labelled."
+        )
     rows = Rows._make(map(np.concatenate, zip(*pieces, strict=True)))
     vocabulary = {name: _common_values(seen) for name, seen in counts.items()}
     Vocabulary(vocabulary).fill(np.concatenate(keys), rows.features)

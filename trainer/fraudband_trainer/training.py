@@ -81,7 +81,8 @@ def train_on(sample: Sample, options: Options, progress: Progress = SILENT) -> T
         fitted.validation_pauc, metadata.validation["perfect_pauc"], sample.config.band
     ):
         notes.append(
-            "On the latest rows this model is hardly better than chance. Give it more telling columns."
+            "On the latest rows this model is hardly better than chance. "
+            "Give it more telling columns."
         )
     return Trained(Model(export(fitted.network, metadata)), notes)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fraudband.arrays import F64, I64, Array
+from fraudband.arrays import F64, I64, U64, Array
 from fraudband.config import DAY, Columns, Config
 from fraudband.errors import FraudbandError
 from fraudband.features.reports import Report, make_reports
@@ -20,7 +20,15 @@ from fraudband.files.labels_file import LabelsFile, Verdicts, reported_times
 from fraudband.files.source import BATCH_ROWS, Converter, Source, find_files
 from fraudband.records.batch import Batch, to_batch
 from fraudband.records.messages import ROW_NUMBER_FIELD
-from fraudband.records.tables import DECLINED, UNKNOWN, converters, floats, to_cells, to_text
+from fraudband.records.tables import (
+    DECLINED,
+    PRESUMED,
+    UNKNOWN,
+    converters,
+    floats,
+    to_cells,
+    to_text,
+)
 from fraudband.records.times import SPELLINGS
 from fraudband.records.tokens import Tokenizer
 
@@ -32,7 +40,7 @@ class Chunk(NamedTuple):
     rows: I64  # each row's place in DATA, from 0
     ids: pa.Array
     batch: Batch
-    labels: Array  # 1, 0, UNKNOWN or DECLINED, as they finally stand
+    labels: Array  # 1, 0, UNKNOWN, DECLINED or PRESUMED, as they finally stand
     weights: F64
     reports: list[Report]  # on this chunk's transactions, though most become known later
     reported_rows: I64  # the row of the chunk that each report is about
@@ -61,7 +69,8 @@ class Dataset:
         extra: Mapping[str, Converter],
     ) -> None:
         self.config, self.tokenizer, self._database = config, tokenizer, database
-        self._columns, self._declined = config.columns, np.empty(0, np.uint64)
+        self._columns = config.columns
+        self._declined: dict[int, U64] = {}  # ids by their label
         if Archive(data).exists():
             labels = self._open_archive(Archive(data), labels)
         else:
@@ -127,10 +136,10 @@ class Dataset:
             and self.config.labels.declined
             and (parts := archive.files("decisions"))
         ):
-            query = f"SELECT id FROM read_parquet({file_list(parts)}) WHERE flagged"
-            self._declined = to_text(
-                database.sql(query).to_arrow_table()["id"].combine_chunks()
-            ).keys()
+            query = f"SELECT id, logit > 0 FROM read_parquet({file_list(parts)}) WHERE flagged"
+            ids, likely = database.sql(query).to_arrow_table().combine_chunks().columns
+            keys = to_text(ids.combine_chunks()).keys()
+            self._declined = {DECLINED: keys, PRESUMED: keys[np.array(likely, np.bool_)]}
         parts = archive.files("labels")
         sources = [Source(database, archive.folder, parts)] if parts else []
         return labels or LabelsFile.read(sources, Columns(id="id"))
@@ -208,7 +217,9 @@ class Dataset:
         columns = self._columns
         if self.labels_file:
             verdicts = self.labels_file.join(batch.id)
-            labels = np.where(np.isin(batch.id, self._declined), DECLINED, 0).astype(np.int8)
+            labels = np.zeros(batch.size, np.int8)
+            for label, ids in self._declined.items():
+                labels[np.isin(batch.id, ids)] = label
             labels[verdicts.rows] = verdicts.label
             # A file that labels every row would make a report of each, to no effect.
             if self.labels_file.is_dense:

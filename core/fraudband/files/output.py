@@ -48,6 +48,6 @@ def read_record(path: Path, kind: type[_Record], version: int) -> _Record | None
         fields = msgspec.json.decode(path.read_bytes(), type=dict[str, object])
         if fields.get("format") != version:
             raise FraudbandError(f"{path} is in a newer format than this release reads; upgrade")
-        return msgspec.convert(fields, kind)
+        return msgspec.convert(fields, kind, str_keys=True)
     except msgspec.DecodeError as error:
         raise FraudbandError(f"{path} is damaged ({error}); restore it") from None

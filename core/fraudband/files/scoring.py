@@ -53,7 +53,8 @@ def write_scores(engine: Engine, dataset: Dataset, path: Path, progress: Progres
             order = "" if dataset.is_sorted else "ORDER BY row"
             with open_database() as database:
                 database.execute(
-                    f"CREATE TABLE scores AS FROM read_parquet({file_list([draft])}, hive_partitioning = false)"
+                    f"CREATE TABLE scores AS FROM read_parquet({file_list([draft])}, "
+                    "hive_partitioning = false)"
                 )
                 database.execute(
                     f"COPY (SELECT {fields} FROM scores {order}) TO {literal(draft)} "

@@ -91,7 +91,7 @@ class Source:
                 self._parse_once()
 
     def kept(self) -> "Source":
-        """This source with a text file parsed once, for those who will choose from it many times."""
+        """This source with a text file parsed once, to be chosen from many times."""
         if self._kind != "parquet":
             with blaming(self.path):
                 self._from = self._store(self._fields)
@@ -173,10 +173,15 @@ class Source:
         last = max(at for at, name in enumerate(header) if name)
         blank = [f"coalesce(trim({sql}), '') = ''" for sql in cells]
         fits = " AND ".join([f"{cells[last]} IS NOT NULL", *blank[len(header) :]])
-        complaint = "'row ' || place || ' has other columns than the header; look for a stray delimiter or a cut'"
+        complaint = (
+            "'row ' || place || ' has other columns than the header; "
+            "look for a stray delimiter or a cut'"
+        )
         self._from = (
-            f"(FROM (SELECT *, row_number() OVER () - {place + 1} AS place FROM {relation}) WHERE CASE "
-            f"WHEN place < 1 OR {' AND '.join(blank)} THEN false WHEN {fits} THEN true ELSE error({complaint}) END)"
+            f"(FROM (SELECT *, row_number() OVER () - {place + 1} AS place FROM "
+            f"{relation}) WHERE CASE "
+            f"WHEN place < 1 OR {' AND '.join(blank)} THEN false WHEN {fits} THEN true ELSE "
+            f"error({complaint}) END)"
         )
 
     def _store(self, fields: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""Local spellings in text files, each settled for a whole column and refused where it is unclear."""
+"""Local spellings in text files, settled for a whole column or refused as unclear."""
 
 from fraudband.errors import FraudbandError
 from fraudband.files.database import Database, literal

@@ -15,6 +15,7 @@ from fraudband.records.times import read_times
 
 UNKNOWN = -1  # a label that is blank
 DECLINED = -2  # unknown too: the transaction was flagged, and has had no verdict
+PRESUMED = -3  # declined, by a model that held fraud more likely than not
 
 BLANKS = ["", "na", "n/a", "nan", "null", "none", "#n/a"]
 FRAUD_WORDS = ["1", "1.0", "true", "t", "yes", "y", "fraud"]

@@ -9,6 +9,7 @@ import re
 import numpy as np
 
 from fraudband.arrays import I64, U64, Bools, Bytes, kernel, leaf_kernel
+from fraudband.errors import CARD_LIKE, mask_cards
 from fraudband.records.text import Text, siphash, trim
 
 _PREFIX = np.frombuffer(b"tok_", np.uint8)
@@ -40,9 +41,38 @@ class Tokenizer:
         if not card or _TOKEN.fullmatch(card):
             return card or None
         token = f"tok_{self.key_id}_{f'{key:016x}'.translate(_HEX_TO_LETTERS)}"
-        digits = re.sub(r"[ -]", "", card)
+        digits = _ungrouped(card)
         is_number = digits.isascii() and digits.isdigit() and len(digits) >= _SHORTEST_NUMBER
         return f"{token}_{digits[-4:]}" if is_number else token
+
+    def scrub(self, text: str, own_card: str) -> str:
+        """Free text with a token for each card number in it, since people type them anywhere.
+
+        Merchant and terminal ids are long numbers too, and have to stay as they are.
+        """
+
+        def replace(run: re.Match[str]) -> str:
+            digits = _ungrouped(run[0])
+            is_own = len(own_card) >= _SHORTEST_NUMBER and _ungrouped(own_card) in digits
+            if not (is_own or _could_be_issued(digits)):
+                return run[0]
+            if self._id < 0:  # without a secret, a token could be guessed back
+                return mask_cards(digits)
+            return self.token(digits, int(self.keys(Text.of([digits]))[0][0])) or ""
+
+        return re.sub(CARD_LIKE, replace, text)
+
+
+def _ungrouped(card: str) -> str:
+    return card.replace(" ", "").replace("-", "")
+
+
+def _could_be_issued(digits: str) -> bool:
+    """The length and first digits of some scheme's numbers, and a right Luhn check digit."""
+    if not re.fullmatch(r"[2-6]\d{15,18}|3[47]\d{13}|3[068]\d{12}|4\d{12}", digits):
+        return False
+    doubled = (sum(divmod(2 * int(digit), 10)) for digit in digits[-2::-2])
+    return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
 
 
 def last_four(token: str | None) -> str | None:

@@ -96,7 +96,7 @@ class _Connection:
             raise BrokerError(f"Kafka at {address}: {self.refusals.latest or detail}") from None
 
     def in_time(self, call: Callable[[], _Result]) -> _Result:
-        """For calls that take no timeout. One that overruns is left to a thread that nobody awaits."""
+        """For calls that take no timeout. One that overruns is left behind on its thread."""
         outcome: Future[_Result] = Future()
 
         def attempt() -> None:

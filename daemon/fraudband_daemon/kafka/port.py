@@ -142,7 +142,7 @@ class Writer(Protocol):
         """Start sending. Waits only while the client's queue is full."""
 
     def send(self, messages: Sequence[Message]) -> int:
-        """Waits until the broker has these and all that was queued; returns the last one's offset."""
+        """Waits until the broker has these and all before; returns the last one's offset."""
 
     def commit(self, topic: str, offsets: Mapping[int, Committed], ticket: object) -> None:
         """Commit what was sent since `begin`, together with the group's offsets."""
@@ -170,7 +170,7 @@ class Kafka(Protocol):
     def end_offsets(
         self, topic: str, partitions: Collection[int], committed: bool = True
     ) -> dict[int, int]:
-        """Up to the first open Kafka transaction; or, if not `committed`, past all that is written."""
+        """Up to the first open Kafka transaction; if not `committed`, past all that is written."""
 
     def reader(self, topic: str) -> Reader: ...
 
