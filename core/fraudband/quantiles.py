@@ -20,6 +20,7 @@ TICK = 128  # transactions between adjustments
 _BINS = 256
 _MEMORY = 25.0  # windows
 _PRIOR = 0.05  # windows that the reference counts for; its tail is last month's fraud
+_TRUST = 0.3  # logits that a ceiling lifts, per squared window seen
 _SIGMAS = 8.0  # so many, because neighbouring transactions are far from independent
 
 QUANTILES = np.dtype(
@@ -86,6 +87,13 @@ def exceeded_at(learned: Learned, reference: F64, rate: float) -> float:
     else:
         mapped = reference_logit(reference, max(rate, learned.anchor_rate[1]))
     return float(learned.shift + learned.stretch * mapped)
+
+
+@leaf_kernel
+def ceiling(learned: Learned, reference: F64, rate: float, window: int) -> float:
+    """How high a young histogram may put the threshold: its first windows may be a fraud wave."""
+    allowance = _TRUST * (learned.mass / window) ** 2
+    return float(learned.shift + learned.stretch * (reference_logit(reference, rate) + allowance))
 
 
 @leaf_kernel

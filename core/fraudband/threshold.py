@@ -150,7 +150,10 @@ def _needed_rate(state: State, alerts: Array) -> float:
 def _aim(state: State, alerts: Array, learned: State, reference: F64) -> None:
     per_window = state.target * state.window
     rate = state.target * np.exp(-state.surplus / (_SETTLING * per_window))
-    state.current = state.preferred = exceeded_at(learned, reference, rate)
+    state.current = state.preferred = min(
+        exceeded_at(learned, reference, rate),
+        quantiles.ceiling(learned, reference, state.cap / state.window, state.window),
+    )
     used, usual = (state.raised - state.expired) / state.cap, min(per_window / state.cap, 0.95)
     onset, headroom = max(_ONSET, usual + 0.02), min(_HEADROOM, (1 - usual) / 2)
     if used > onset:

@@ -18,6 +18,7 @@ from fraudband.files.source import Source
 from fraudband.progress import SILENT, Progress
 from fraudband.records import tables
 from fraudband.records.labels import read_labels
+from fraudband.records.times import FIRST_DATE
 from fraudband_daemon.kafka.port import Kafka
 from fraudband_daemon.kafka.reading import read_spans, retained
 from fraudband_daemon.replay import label_messages
@@ -64,6 +65,8 @@ def import_labels(
     if not config.labels or not config.columns.id:
         raise FraudbandError("labels need a model trained with columns.id and a [labels] section")
     table, tokenizer = _read(file, layout, config.columns.id), settings.tokenizer(config.columns)
+    if (reported_times(table, "date") < FIRST_DATE).any():
+        raise FraudbandError(f"{file}: its dates are plain numbers; format them as dates")
     codes = [_plain(code or "") for code in table["code"].to_pylist()]
     meanings = {_plain(code): 0 for code in layout.legitimate_codes} | {
         _plain(code): 1 for code in layout.fraud_codes

@@ -14,9 +14,8 @@ from fraudband.errors import CARD_LIKE
 from fraudband.records.messages import Decoded
 from fraudband.records.tables import from_text
 from fraudband.records.text import Text
+from fraudband.records.times import FIRST_DATE
 from fraudband.records.tokens import Tokenizer
-
-_YEAR_1973 = 1e8  # smaller times count seconds from some start, and stay numbers
 
 
 def tokens_of(cards: pa.Array, keys: U64, tokenizer: Tokenizer) -> pa.Array:
@@ -64,7 +63,7 @@ def timestamps(times: F64) -> pa.Array:
 
 
 def time_values(times: F64) -> list[str] | list[float]:
-    if times.min(initial=np.inf) < _YEAR_1973:
+    if times.min(initial=np.inf) < FIRST_DATE:
         return [float(time) for time in times]
     moments = np.rint(times * 1e6).astype("datetime64[us]")
     whole = bool((times == np.rint(times)).all())

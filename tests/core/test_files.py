@@ -54,6 +54,7 @@ SAVED = {
     "mark and CRLF": lambda rows: (
         "\ufeff" + as_csv(rows, lineterminator="\r\n", quoting=csv.QUOTE_ALL)
     ),
+    "mixed line ends": lambda rows: as_csv(rows).replace("\n", "\r\n", 50),
     "title": lambda rows: "Card export\n\n" + as_csv(rows),
     "padded title, blank rows": lambda rows: (
         "Card export,,,,,,\n,,,,,,\n" + as_csv(rows).replace("\n", "\n\n,,,,,,\n", 3) + "\n\n"
@@ -176,6 +177,7 @@ def test_a_stray_date_does_not_move_the_end_of_the_data(world, rows):
         ),
         (lambda rows: as_csv(rows)[:-25], "columns"),
         (lambda rows: as_csv(rows).partition("\n")[0], "no transactions"),
+        (lambda rows: as_csv(rows, {"time": lambda t: epoch(t) / DAY + 25569}), "count of days"),
         (lambda rows: "", "empty"),
     ],
 )

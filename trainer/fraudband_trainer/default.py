@@ -55,7 +55,8 @@ def fit_shape(
     earlier, latest = rows.split()
     band, shape, stages = config.band, shape_for(earlier), len(_LASSO_FACTORS) + 2
     # Leaving the usual recipe must win clearly: a few frauds either way are luck.
-    margin = 0.08 / np.sqrt(latest.fraud.sum())
+    frauds = int(latest.fraud.sum())
+    margin = max(0.08 / frauds**0.5, 1.5 / frauds)
 
     def best(networks: list[Network], usual: int) -> _Candidate:
         scores = [latest.pauc(n.logits(latest.features), band.alpha, band.beta) for n in networks]

@@ -11,7 +11,7 @@ from fraudband.config import DAY
 from fraudband.errors import FraudbandError
 from fraudband.files.output import write_whole
 from fraudband.pauc import capture_curve, pauc
-from fraudband.records.times import format_time
+from fraudband.records.times import FIRST_DATE, format_time
 from fraudband_trainer import charts
 from fraudband_trainer.charts import Axis, Chart, Series, chart
 from fraudband_trainer.evaluation import Evaluation
@@ -90,7 +90,7 @@ def compare(evaluation: Evaluation, rival: Rival) -> dict[str, dict[str, Any]]:
 
 
 def _is_dated(evaluation: Evaluation) -> bool:
-    return bool(evaluation.scored.time[0] > 1e8)  # smaller times count from some start
+    return bool(evaluation.scored.time[0] >= FIRST_DATE)
 
 
 def _percent(share: float) -> str:
@@ -151,7 +151,13 @@ def _timelines(evaluation: Evaluation) -> tuple[Chart, Chart]:
         )
     elif _is_dated(evaluation) and evaluation.days > 6:
         place = scored.time / DAY
-        x = Axis("date", place[0], place[-1], lambda day: format_time(day * DAY)[5:10])
+        x = Axis(
+            "date",
+            place[0],
+            place[-1],
+            lambda day: format_time(day * DAY)[5:10],
+            np.linspace(place[0], place[-1], 6).tolist(),
+        )
     else:
         place = (scored.time - scored.time[0]) / 3600
         x = Axis("hours", 0, place[-1], "{:g}".format)

@@ -147,6 +147,7 @@ class Source:
         if self.path.stat().st_size == 0:
             raise FraudbandError("the file is empty")
         options = "header = false, all_varchar = true, quote = '\"', escape = '\"', comment = ''"
+        options += ", strict_mode = false"  # for mixed line ends; rows are checked below
         # The strict guess sees past a title, and the lenient one past a broken row.
         guesses = " UNION ALL ".join(
             f"SELECT len(Columns), Delimiter FROM sniff_csv({file}[1], {options}, {how})"

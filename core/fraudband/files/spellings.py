@@ -44,7 +44,7 @@ class TextColumn:
         ):
             return self._sql
         if self._all(rf"regexp_full_match({self._sql}, '(?i)[-+\d.,e ]+') AND NOT {self._dated}"):
-            return self.numbers(semicolons)
+            return self._unless_spreadsheet_days(self.numbers(semicolons))
         text = rf"regexp_replace(trim({self._sql}), '^(\w+)[-/. ](\w+)[-/., ]+(\d+),?', '\1/\2/\3')"
         short = self._all(rf"regexp_matches({text}, '^\w\w?/\w+/\d\d\b')")
         year = "%y" if short else "%Y"
@@ -78,6 +78,16 @@ class TextColumn:
         text = self.names()
         whole = f"try_cast({text} AS BIGINT)"
         return whole if self._all(f"{whole}::VARCHAR = trim({text})") else text
+
+    def _unless_spreadsheet_days(self, sql: str) -> str:
+        """Days since 1900, with the time as a fraction, would pass for seconds from some start."""
+        number = f"try_cast({sql} AS DOUBLE)"
+        if self._all(f"{number} BETWEEN 36526 AND 55153") and not self._all(f"{number} % 1 = 0"):
+            raise FraudbandError(
+                f"{self._name!r} holds numbers like 45312.6, a spreadsheet's count of days; "
+                "format it as a date and time, and export it again"
+            )
+        return sql
 
     @property
     def _filled(self) -> str:

@@ -12,6 +12,8 @@ from fraudband.records.text import Text, trim
 
 SPELLINGS = "ISO 8601 such as 2024-03-31 14:05:00, or epoch seconds or milliseconds"
 
+FIRST_DATE = 1e8  # in 1973; a smaller time counts seconds from some start of its own
+
 _YEAR_2300 = 1.04e10
 _DAYS_BEFORE_MONTH = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365])
 
