@@ -35,10 +35,13 @@ def networks(sample: Sample, rows: Rows, seed: int) -> Iterator[tuple[str, Netwo
 
 
 def main() -> None:
-    folder, results = arguments(__doc__).parse_args().data, defaultdict(lambda: defaultdict(list))
-    for name, splits in SPLITS.items():
+    parser = arguments(__doc__)
+    parser.add_argument("sets", nargs="*", default=list(SPLITS))
+    options, results = parser.parse_args(), defaultdict(lambda: defaultdict(list))
+    folder = options.data
+    for name in options.sets:
         sample = whole_sample(folder / f"{name}.parquet", config_of(folder, name))
-        for split in splits:
+        for split in SPLITS[name]:
             test, band = between(sample.rows, split.test_from, split.test_until), sample.config.band
             for seed in range(3):
                 for way, network in networks(
@@ -48,7 +51,7 @@ def main() -> None:
                         test.pauc(network.logits(test.features), band.alpha, band.beta)
                     )
     print_table(
-        ["", *SPLITS], ([way, *map(np.mean, by_set.values())] for way, by_set in results.items())
+        ["", *options.sets], ([way, *map(np.mean, by_set.values())] for way, by_set in results.items())
     )
 
 

@@ -69,7 +69,7 @@ def run_demo(address: str | None) -> None:
 def _simulate() -> tuple[pa.Table, pa.Table]:
     traffic, middle = Traffic(), _START + (_TRAINING_DAYS + _DAYS_PER_HALF) * DAY
     calm = traffic.during(_START + _TRAINING_DAYS * DAY, _DAYS_PER_HALF, {"spree": 0.0015})
-    shifted = traffic.during(middle, _DAYS_PER_HALF, {"spree": 0.003}, prices=1.8)
+    shifted = traffic.during(middle, _DAYS_PER_HALF, {"spree": 0.003}, prices=2.5)
     return traffic.during(_START, _TRAINING_DAYS), pa.concat_tables([calm, shifted])
 
 

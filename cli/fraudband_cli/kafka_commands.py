@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fraudband.errors import FraudbandError
+from fraudband.progress import Progress
 from fraudband_cli import options
 from fraudband_cli.terminal import progress_bar, say
 
 if TYPE_CHECKING:
+    from fraudband.files.dataset import Dataset
     from fraudband.model import Model
     from fraudband_daemon.kafka.port import Kafka
     from fraudband_daemon.settings import Settings
@@ -49,6 +51,22 @@ def _load(
     loaded, settings = open_model(model), options.load_settings(config, band)
     settings.tokenizer(loaded.config.columns)
     return loaded, settings
+
+
+@contextmanager
+def _feeding(
+    data: str, labels: str | None, model: "Model", settings: "Settings"
+) -> Iterator[tuple["Kafka", "Dataset", Progress]]:
+    from fraudband.files.dataset import open_dataset
+
+    tokenizer = settings.tokenizer(model.config.columns)
+    with (
+        connected(settings) as kafka,
+        progress_bar() as progress,
+        open_dataset(data, model.config, tokenizer, labels) as dataset,
+    ):
+        yield kafka, dataset, progress
+    say(*dataset.notes(), aside=True)
 
 
 def _stop_on_signals() -> threading.Event:
@@ -114,18 +132,11 @@ def replay(
     \b
     Example: fraudband replay march.csv -m model.onnx --rate 1000
     """
-    from fraudband.files.dataset import open_dataset
     from fraudband_daemon import replay
 
     loaded, settings = _load(model, config)
-    tokenizer = settings.tokenizer(loaded.config.columns)
-    with (
-        connected(settings) as kafka,
-        progress_bar() as progress,
-        open_dataset(data, loaded.config, tokenizer, labels) as dataset,
-    ):
+    with _feeding(data, labels, loaded, settings) as (kafka, dataset, progress):
         sent = replay.replay(kafka, settings, dataset, rate, progress)
-    say(*dataset.notes(), aside=True)
     say(f"Sent {sent.transactions:,} transactions and {sent.labels:,} labels.")
 
 
@@ -155,16 +166,10 @@ def seed(
     \b
     Example: fraudband seed export.csv -m model.onnx
     """
-    from fraudband.files.dataset import open_dataset
     from fraudband_daemon import seed
 
     loaded, settings = _load(model, config)
-    tokenizer = settings.tokenizer(loaded.config.columns)
-    with (
-        connected(settings) as kafka,
-        progress_bar() as progress,
-        open_dataset(data, loaded.config, tokenizer, labels) as dataset,
-    ):
+    with _feeding(data, labels, loaded, settings) as (kafka, dataset, progress):
         done = seed.seed(kafka, settings, loaded, dataset, partitioner, allow_gap, progress)
     say(
         f"Seeded {done.cards:,} cards from {done.transactions:,} transactions, and sent "

@@ -1,6 +1,7 @@
 """The commands that keep and consult the registry of models."""
 
 import json
+import time
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,7 @@ def retrain(
     from fraudband.registry import Registry
     from fraudband_trainer.retraining import Retraining
 
-    chosen, period = options.training_options(how), options.duration(holdout)
+    started, chosen, period = time.time(), options.training_options(how), options.duration(holdout)
     with progress_bar() as progress:
         job = Retraining(
             Registry(registry), chosen, period, min_frauds, wait_for_approval, progress
@@ -71,6 +72,8 @@ def retrain(
             labels,
             options.load_settings().revealed_secret(),
         )
+    if result.time < started:
+        say("Nothing is new since the last run, so nothing was changed. That run said:")
     say(f"{result.outcome.replace('_', ' ').capitalize()}: {result.detail}")
     if result.challenger:
         say(

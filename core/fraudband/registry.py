@@ -29,8 +29,7 @@ class RetrainResult(msgspec.Struct):
     time: float
     outcome: str
     detail: str
-    data_end: float | None = None
-    options: str = ""
+    inputs: str = ""  # a digest of data and settings, by which a repeated run is known
     challenger: str | None = None
     champion_pauc: float | None = None
     challenger_pauc: float | None = None

@@ -13,13 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
 from fraudband.arrays import F64
 from fraudband.config import DAY
 from fraudband.errors import FraudbandError
 from fraudband.files.archive import ARCHIVED_ID, KINDS, Archive, Kind, Position
-from fraudband.files.output import whole_file
+from fraudband.files.output import sole_writer, whole_file
 from fraudband.model import Model
 from fraudband.records.labels import read_labels
 from fraudband.records.tables import from_text
@@ -29,6 +28,7 @@ from fraudband_daemon.intake import Intake
 from fraudband_daemon.kafka.port import BrokerError, Kafka, Records
 from fraudband_daemon.kafka.reading import Tail, retained
 from fraudband_daemon.outbox import transaction_ids
+from fraudband_daemon.recovery import check_expiry
 from fraudband_daemon.settings import Settings
 from fraudband_daemon.tabulating import columns_of, timestamps
 from fraudband_daemon.topics import ensure_topics
@@ -42,7 +42,8 @@ _OUTCOMES = pa.array([outcome.name.lower() for outcome in Outcome])
 class Archiver:
     def __init__(self, kafka: Kafka, settings: Settings, model: Model, archive: Archive) -> None:
         self._kafka, self._settings, self._archive = kafka, settings, archive
-        self._config, self._intake = model.config, Intake(model, settings)
+        # A later model may accept messages that lack any of the numeric fields.
+        self._config, self._intake = model.config, Intake(model, settings, lenient=True)
         self._topics: dict[Kind, str] = {
             "transactions": settings.scored_topic,
             "decisions": settings.topics.decisions,
@@ -55,14 +56,7 @@ class Archiver:
     def run(self, stop: threading.Event, every: float, once: bool = False) -> None:
         """Write files every so many seconds; or, if `once`, write what is there now and end."""
         ensure_topics(self._kafka, self._settings, self._config)
-        self._archive.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self._archive.folder / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise FraudbandError(
-                f"another `fraudband archive` is writing to {self._archive.folder}"
-            ) from None
-        with lock:
+        with sole_writer(self._archive.folder, "archive"):
             while not stop.is_set():
                 try:
                     self._follow(stop, every, once)
@@ -115,15 +109,9 @@ class Archiver:
             )
         for topic, offsets in position.offsets.items():
             for partition, span in retained(self._kafka, topic).items():
-                # One offset is let pass, as a transactional producer's last marker takes it.
-                if (
-                    span.first > offsets.get(partition, span.first) + 1
-                    and not self._settings.state.accept_loss
-                ):
-                    raise FraudbandError(
-                        f"part of topic {topic} expired before it was archived; "
-                        "set FRAUDBAND_STATE__ACCEPT_LOSS=true to go on with a gap"
-                    )
+                check_expiry(
+                    self._settings, topic, partition, offsets.get(partition, span.first), span.first
+                )
         self._archive.advance(position)
         for kind in KINDS:
             for path in self._archive.files(kind, complete=False):

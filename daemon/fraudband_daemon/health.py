@@ -13,7 +13,7 @@ from fraudband.errors import FraudbandError, one_line
 from fraudband_daemon.metrics import Metrics
 from fraudband_daemon.settings import MetricsSettings
 
-_STUCK_AFTER = 300.0  # seconds; Kafka expels a member that has not polled for as long
+_STUCK_AFTER = 300.0  # seconds
 
 
 class Health:

@@ -1,5 +1,7 @@
 """From Kafka records to a batch, and the checks on a stream as a whole."""
 
+import time
+
 import numpy as np
 
 from fraudband.config import seconds
@@ -7,7 +9,10 @@ from fraudband.errors import FraudbandError
 from fraudband.model import Model
 from fraudband.records.batch import Fault
 from fraudband.records.messages import Decoded, MessageDecoder
-from fraudband_daemon.kafka.port import Records
+from fraudband.records.text import Text
+from fraudband.records.tokens import Tokenizer
+from fraudband_daemon.kafka.port import Kafka, Records
+from fraudband_daemon.kafka.reading import sample
 from fraudband_daemon.settings import Settings
 
 _FEWEST_UNREADABLE, _UNREADABLE_MEMORY = 100, 200
@@ -19,13 +24,16 @@ class UnreadableStreamError(FraudbandError):
 
 
 class Intake:
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: Settings, lenient: bool = False) -> None:
         self.columns, self._settings = model.config.columns, settings
         self.tokenizer = settings.tokenizer(self.columns)
         self._decoder = MessageDecoder(
-            self.columns, self.tokenizer, model.metadata.optional_numbers
+            self.columns,
+            self.tokenizer,
+            self.columns.numeric if lenient else model.metadata.optional_numbers,
         )
         self._lead = seconds(settings.input.max_clock_lead)
+        self._mended_until = 0.0
         self._unreadable = _RecentShare(_UNREADABLE_MEMORY)
 
     def read(self, records: Records) -> Decoded:
@@ -46,7 +54,7 @@ class Intake:
         )
         return decoded.without(dict.fromkeys(ahead, fault))
 
-    def admit(self, records: Records) -> Decoded:
+    def admit(self, records: Records, kafka: Kafka, topic: str) -> Decoded:
         """As `read`, but refuses where dead letters would amount to discarding the stream."""
         decoded = self.read(records)
         bad, total = self._unreadable.with_more(len(decoded.faults), len(records))
@@ -54,6 +62,7 @@ class Intake:
             decoded.faults
             and bad >= _FEWEST_UNREADABLE
             and bad > self._settings.input.max_unreadable_share * total
+            and not self._is_mended(kafka, topic)
         ):
             # Confluent's framing of Avro and Protobuf starts with a zero byte.
             framed = (records.values[max(decoded.faults)] or b"")[:1] == b"\0"
@@ -70,6 +79,16 @@ class Intake:
         self._unreadable.add(len(decoded.faults), len(records))
         return decoded
 
+    def _is_mended(self, kafka: Kafka, topic: str) -> bool:
+        """Whether the newest messages can be read, so that the others are a stretch and no more."""
+        if time.monotonic() > self._mended_until:
+            newest = list(sample(kafka, topic, _UNREADABLE_MEMORY, newest=True))
+            bad = sum(len(self.read(records).faults) for records in newest)
+            if bad >= self._settings.input.max_unreadable_share * sum(map(len, newest)) / 2:
+                return False
+            self._mended_until = time.monotonic() + 10
+        return True
+
 
 class KeyingCheck:
     """Notices when one card's transactions are spread over partitions, which splits its history."""
@@ -77,19 +96,24 @@ class KeyingCheck:
     def __init__(self, topic: str) -> None:
         self._topic, self._share = topic, _RecentShare(_STRAY_MEMORY)
         self._sampled = _RecentShare(_STRAY_MEMORY)
-        self._keys: dict[int, bytes] = {}
+        self._keys: dict[int, int] = {}
 
     def count(self, strays: int, transactions: int) -> None:
         self._judge(self._share, strays, transactions)
 
-    def sample_keys(self, records: Records, decoded: Decoded) -> None:
+    def sample_keys(self, records: Records, decoded: Decoded, tokenizer: Tokenizer) -> None:
         """For a worker with one partition of several, which cannot see a card stray."""
         if len(self._keys) > _STRAY_MEMORY:
             self._keys.clear()
-        strays, rows = 0, np.flatnonzero(decoded.batch.card[:64]).tolist()
-        for row in rows:
-            key = records.key(decoded.positions[row])
-            strays += key is None or self._keys.setdefault(int(decoded.batch.card[row]), key) != key
+        rows = np.flatnonzero(decoded.batch.card[:64])
+        # As cards, so that a number and its token are one key.
+        texts = ((records.key(at) or b"").decode("latin-1") for at in decoded.positions[rows])
+        pairs = zip(
+            decoded.batch.card[rows].tolist(),
+            tokenizer.keys(Text.of(texts))[0].tolist(),
+            strict=True,
+        )
+        strays = sum(not key or self._keys.setdefault(card, key) != key for card, key in pairs)
         self._judge(self._sampled, strays, len(rows))
 
     def _judge(self, share: "_RecentShare", strays: int, transactions: int) -> None:

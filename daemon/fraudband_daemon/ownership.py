@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from fraudband_daemon.kafka.port import (
     Writer,
 )
 from fraudband_daemon.metrics import Metrics
-from fraudband_daemon.recovery import Partition, Restorer
+from fraudband_daemon.recovery import Partition, Restorer, check_expiry
 from fraudband_daemon.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -71,12 +72,19 @@ class Ownership:
             return records
         return records.where(np.isin(records.partitions, list(self.partitions)))
 
-    def restore(self, intake: Intake) -> None:
+    def restore(self, intake: Intake, beat: Callable[[], None]) -> None:
         started, wanted = time.monotonic(), self.owned - self.partitions.keys()
-        restored = self._restorer.restore(wanted, self._member.committed(wanted), intake)
+        committed = self._member.committed(wanted)
+        restored = self._restorer.restore(wanted, committed, intake, beat)
         if not self.partitions:
             self._adopt_threshold([p.note.threshold for p in restored.values() if p.note.threshold])
         self.partitions |= restored
+        # What was mended is committed at once, or an idle partition would need mending again.
+        self._advanced |= {
+            n
+            for n, at in committed.items()
+            if at != (restored[n].position, restored[n].note.encode())
+        }
         self.rewind(wanted)
         self._metrics.restore.set(took := time.monotonic() - started)
         log.info(
@@ -100,7 +108,9 @@ class Ownership:
             n for n, span in spans.items() if span.first > self.partitions[n].position + 1
         ]:
             for number, first in self._kafka.first_offsets(self._topic, jumped).items():
-                self._restorer.check_expiry(number, self.partitions[number].position, first)
+                check_expiry(
+                    self._settings, self._topic, number, self.partitions[number].position, first
+                )
         for number, span in spans.items():
             self.partitions[number].position = span.end
         self._advanced.update(spans)

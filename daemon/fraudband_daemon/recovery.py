@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from fraudband.engine import Engine
@@ -14,6 +14,26 @@ from fraudband_daemon.kafka.reading import read_spans
 from fraudband_daemon.settings import Settings
 
 log = logging.getLogger(__name__)
+
+
+def lose(settings: Settings, cause: str) -> None:
+    """Refuse to go on without something, unless the user has said to."""
+    if not settings.state.accept_loss:
+        raise FraudbandError(
+            f"{cause}; undo that, start afresh with `fraudband seed` and a new group, or set "
+            "FRAUDBAND_STATE__ACCEPT_LOSS=true to go on without what is lost"
+        )
+    log.warning("%s; going on without what is lost", cause)
+
+
+def check_expiry(settings: Settings, topic: str, partition: int, needed: int, first: int) -> None:
+    # One offset is let pass, as a transactional producer's last marker takes it.
+    if first > needed + 1:
+        lose(
+            settings,
+            f"partition {partition} of {topic} expired up to offset {first}, but is needed "
+            f"from {needed}",
+        )
 
 
 @dataclass
@@ -36,7 +56,11 @@ class Restorer:
         self._topic = settings.scored_topic
 
     def restore(
-        self, wanted: set[int], committed: Mapping[int, Committed], intake: Intake
+        self,
+        wanted: set[int],
+        committed: Mapping[int, Committed],
+        intake: Intake,
+        beat: Callable[[], None],
     ) -> dict[int, Partition]:
         """Load snapshots, then replay the input in silence up to the committed offsets."""
         cards, count = self._engine.featurizer.cards, self._kafka.partition_count(self._topic) or 0
@@ -47,11 +71,12 @@ class Restorer:
             fresh = Note(intake.columns.digest, intake.tokenizer.key_id, count, firsts[number])
             at = committed.get(number, Committed(firsts[number], fresh.encode()))
             if at.offset > ends[number]:
-                self._lose(
-                    f"{self._name(number)} is shorter than what was scored, so was made anew"
+                lose(
+                    self._settings,
+                    f"{self._name(number)} is shorter than what was scored, so was made anew",
                 )
                 at = Committed(firsts[number], fresh.encode())
-            self.check_expiry(number, at.offset, firsts[number])
+            check_expiry(self._settings, self._topic, number, at.offset, firsts[number])
             note = (
                 self._fitting_note(number, at, fresh)
                 if intake.columns.card
@@ -66,21 +91,15 @@ class Restorer:
             self._rebuild(number, restored[number].note, firsts[number], "has a damaged snapshot")
         spans = {n: self._to_replay(n, partition, firsts[n]) for n, partition in restored.items()}
         for records in read_spans(self._kafka, self._topic, spans):
+            beat()
             decoded = intake.read(records)
             self._engine.featurizer.advance(decoded.batch, records.partitions[decoded.positions])
         return restored
 
-    def check_expiry(self, number: int, needed: int, first: int) -> None:
-        # One offset is let pass, as a transactional producer's last marker takes it.
-        if first > needed + 1:
-            self._lose(
-                f"{self._name(number)} expired up to offset {first}, but is needed from {needed}"
-            )
-
     def check_partition_count(self, known: set[int]) -> None:
         count = self._kafka.partition_count(self._topic)
         if known - {count}:
-            self._lose(self._recount(min(known), count))
+            lose(self._settings, self._recount(min(known), count))
             raise BrokerError(f"topic {self._topic} has changed its number of partitions")
 
     def _fitting_note(self, number: int, at: Committed, fresh: Note) -> Note:
@@ -91,12 +110,15 @@ class Restorer:
             note = Note(fresh.columns, fresh.key_id, fresh.partitions, origin=0)
             self._rebuild(number, note, fresh.origin, "had its offset set by hand")
         if note.key_id != fresh.key_id:
-            self._lose("FRAUDBAND_SECRET is not the one that this group's cards were stored under")
+            lose(
+                self._settings,
+                "FRAUDBAND_SECRET is not the one that this group's cards were stored under",
+            )
             note.snapshot, note.origin = None, fresh.origin
         if note.columns != fresh.columns:
             self._rebuild(number, note, fresh.origin, "has history from other [columns]")
         if note.partitions != fresh.partitions:
-            self._lose(self._recount(note.partitions, fresh.partitions))
+            lose(self._settings, self._recount(note.partitions, fresh.partitions))
             note.snapshot, note.origin = None, at.offset
         note.columns, note.key_id, note.partitions = fresh.columns, fresh.key_id, fresh.partitions
         return note
@@ -104,8 +126,9 @@ class Restorer:
     def _rebuild(self, number: int, note: Note, first: int, cause: str) -> None:
         """Give up the snapshot, and take the history from the input if it still holds all of it."""
         if note.origin is None or note.origin < first:
-            self._lose(
-                f"{self._name(number)} {cause}, and the input no longer holds all its history"
+            lose(
+                self._settings,
+                f"{self._name(number)} {cause}, and the input no longer holds all its history",
             )
             note.origin = first
         log.warning("%s %s; rebuilding its history from the input", self._name(number), cause)
@@ -113,20 +136,12 @@ class Restorer:
 
     def _to_replay(self, number: int, partition: Partition, first: int) -> Span:
         start = partition.position - partition.unsaved_records
-        self.check_expiry(number, start, first)
+        check_expiry(self._settings, self._topic, number, start, first)
         # Restarts must not put a snapshot off until the input that it spares has expired.
         if start < partition.position:
             snapshot = partition.note.snapshot
             partition.since = snapshot.taken_at if snapshot and start >= first else 0
         return Span(max(start, first), partition.position)
-
-    def _lose(self, cause: str) -> None:
-        if not self._settings.state.accept_loss:
-            raise FraudbandError(
-                f"{cause}; undo that, `fraudband seed` a new group, or set "
-                "FRAUDBAND_STATE__ACCEPT_LOSS=true to go on without what is lost"
-            )
-        log.warning("%s; going on without what is lost", cause)
 
     def _recount(self, before: int, now: int | None) -> str:
         return (

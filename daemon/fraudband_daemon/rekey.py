@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fraudband.config import HOUR
 from fraudband.model import Model
 from fraudband.records.messages import ROW_NUMBER_FIELD, Decoded
 from fraudband_daemon.health import Health
@@ -18,6 +19,7 @@ from fraudband_daemon.kafka.port import BrokerError, Committed, Kafka, Message, 
 from fraudband_daemon.kafka.reading import SLICE, retained
 from fraudband_daemon.metrics import Metrics
 from fraudband_daemon.outbox import dead_letters
+from fraudband_daemon.recovery import check_expiry
 from fraudband_daemon.settings import Settings
 from fraudband_daemon.tabulating import columns_of, encode_rows, time_values
 
@@ -47,19 +49,21 @@ def rekey(
         closing(kafka.reader(source)) as reader,
     ):
         spans = retained(kafka, source)
-        starts = {p: span.first for p, span in spans.items()}
-        starts |= {p: at.offset for p, at in group.committed(spans).items()}
-        reader.assign(starts)
+        done = {p: span.first for p, span in spans.items()}
+        for partition, at in group.committed(spans).items():
+            check_expiry(settings, source, partition, at.offset, spans[partition].first)
+            done[partition] = max(at.offset, spans[partition].first)
+        reader.assign(dict(done))
         merger = _Merger(
             Intake(model, settings),
             settings,
             kafka.partition_count(settings.topics.rekeyed) or 1,
             list(spans),
         )
-        recount_at = 0.0
+        recount_at = recommit_at = 0.0
         while not stop.is_set():
             try:
-                merger.add(reader.poll(SLICE, 0.1))
+                merger.add(reader.poll(SLICE, 0.1), kafka)
             except UnreadableStreamError as error:
                 health.held = str(error)
                 raise BrokerError(str(error)) from None
@@ -68,13 +72,13 @@ def rekey(
                     return  # to start again with the new partitions
                 recount_at = time.monotonic() + 10
             unread = _unread(reader, kafka.end_offsets(source, spans)) if merger else set()
-            if released := merger.release(unread):
-                health.held = None
+            # A group with no members loses any offset that is not committed again now and then.
+            if (released := merger.release(unread)) or time.monotonic() > recommit_at:
+                health.held, recommit_at = None, time.monotonic() + HOUR
+                done |= {partition: item.offset + 1 for partition, item in released}
                 writer.begin()
                 writer.send([item.message for _, item in released])
-                writer.commit(
-                    source, {p: Committed(item.offset + 1) for p, item in released}, group.ticket
-                )
+                writer.commit(source, {p: Committed(at) for p, at in done.items()}, group.ticket)
                 for reason in filter(None, (item.reason for _, item in released)):
                     metrics.dead_letters.labels(reason).inc()
             reader.pause(merger.full())
@@ -99,10 +103,13 @@ class _Merger:
             partition for partition, queue in self._queues.items() if len(queue) > _MOST_WAITING
         ]
 
-    def add(self, records: Records) -> None:
+    def add(self, records: Records, kafka: Kafka) -> None:
         if not records:
             return
-        decoded, topics = self._intake.admit(records), self._topics
+        decoded, topics = (
+            self._intake.admit(records, kafka, self._topics.transactions),
+            self._topics,
+        )
         letters = dead_letters(records, decoded.faults, topics.transactions, topics.dead_letters)
         readable = zip(decoded.batch.time.tolist(), self._messages(decoded), strict=True)
         for at, offset in enumerate(records.offsets.tolist()):

@@ -17,10 +17,11 @@ from fraudband.files.dataset import Chunk, Dataset
 from fraudband.progress import SILENT, Progress
 from fraudband.records.labels import Label
 from fraudband.records.messages import ROW_NUMBER_FIELD
+from fraudband.records.tables import to_text
 from fraudband.records.times import format_time
 from fraudband_daemon.kafka.port import Kafka, Message
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.tabulating import encode_rows, time_values, tokens_of
+from fraudband_daemon.tabulating import encode_rows, scrubbed, time_values, tokens_of
 from fraudband_daemon.topics import ensure_topics
 
 
@@ -41,6 +42,10 @@ def transaction_messages(
     """Without labels. A card goes as its token, but to the partition that its number would."""
     columns, table = dataset.config.columns, chunk.table
     fields: dict[str, list[Any]] = {name: table[name].to_pylist() for name in columns.inputs}
+    cards = to_text(table[columns.card]) if columns.card else None
+    fields |= {
+        name: scrubbed(table[name], cards, dataset.tokenizer).to_pylist() for name in columns.keyed
+    }
     if not columns.id:
         fields[ROW_NUMBER_FIELD] = chunk.rows.tolist()
     if columns.time:
@@ -73,12 +78,16 @@ def label_messages(chunk: Chunk, dataset: Dataset, topic: str) -> Iterator[tuple
         chunk.reports, about, ids, chunk.batch.card[rows].tolist(), strict=True
     ):
         card = dataset.tokenizer.token(fields[columns.card] or "", key) if columns.card else None
-        entities = {name: fields[name] for name in columns.entities}
+        entities = {
+            name: fields[name]
+            and dataset.tokenizer.scrub(fields[name], fields.get(columns.card) or "")
+            for name in columns.entities
+        }
         label = Label(
             id_,
             format_time(report.time),
             report.fraud,
-            format_time(report.known),
+            format_time(report.known) if report.known < np.inf else None,
             report.amount,
             card,
             entities,

@@ -1,17 +1,21 @@
 """Sends the messages behind dead letters to the input again, once their cause is mended."""
 
+import time
 from collections import Counter
 from contextlib import closing
 
 import msgspec
 import numpy as np
 
+from fraudband.config import DAY
 from fraudband.model import Model
 from fraudband_daemon.intake import Intake
 from fraudband_daemon.kafka.port import Committed, Kafka, Message, Span
 from fraudband_daemon.kafka.reading import read_spans, retained
 from fraudband_daemon.outbox import DeadLetter, dead_letters
 from fraudband_daemon.settings import Settings
+
+_OFFSETS_LAST = 7 * DAY  # on a broker with default settings
 
 
 def resend(kafka: Kafka, settings: Settings, model: Model) -> Counter[str]:
@@ -28,8 +32,13 @@ def resend(kafka: Kafka, settings: Settings, model: Model) -> Counter[str]:
             for p, s in spans.items()
         }
         for records in read_spans(kafka, topic, waiting):
+            # The group's offsets expire. Whatever is older may have been resent before they did.
+            since = -np.inf if done else time.time() - _OFFSETS_LAST
+            recent = records.where(
+                np.array([records.timestamp(at) > since for at in range(len(records))])
+            )
             letters = [
-                msgspec.json.decode(value or b"", type=DeadLetter) for value in records.values
+                msgspec.json.decode(value or b"", type=DeadLetter) for value in recent.values
             ]
             messages = [
                 message
@@ -46,7 +55,7 @@ def resend(kafka: Kafka, settings: Settings, model: Model) -> Counter[str]:
             tally.update(
                 "unreadable" if message.topic == topic else "resent" for message in messages
             )
-            tally["expired"] += len(letters) - len(messages)
+            tally["expired"] += len(records) - len(messages)
     return tally
 
 

@@ -148,6 +148,11 @@ def _placement(
         }
         if len(seen) >= 100:
             break
+    if not seen and dataset.is_archive:
+        raise FraudbandError(
+            "an archive's tokens do not tell a card's partition; "
+            "start the producer first, or seed from an export"
+        )
     if not seen and not partitioner:
         raise FraudbandError(
             "the stream shows none of these cards yet, so say how its producer picks partitions: "

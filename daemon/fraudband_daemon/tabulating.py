@@ -28,7 +28,7 @@ def columns_of(decoded: Decoded, columns: Columns, tokenizer: Tokenizer) -> dict
     """All configured fields but the id."""
     batch, cards = decoded.batch, decoded.text.get(columns.card or "")
     found = {
-        name: _scrubbed(from_text(decoded.text[name]), cards, tokenizer) for name in columns.keyed
+        name: scrubbed(from_text(decoded.text[name]), cards, tokenizer) for name in columns.keyed
     }
     found |= {
         name: pa.array(batch.numeric[:, at], from_pandas=True)
@@ -45,21 +45,23 @@ def columns_of(decoded: Decoded, columns: Columns, tokenizer: Tokenizer) -> dict
     return {name: found[name] for name in columns.inputs if name in found}
 
 
-def _scrubbed(values: pa.Array, cards: Text | None, tokenizer: Tokenizer) -> pa.Array:
+def scrubbed(values: pa.Array, cards: Text | None, tokenizer: Tokenizer) -> pa.Array:
     suspect = pc.fill_null(pc.match_substring_regex(values, CARD_LIKE), False)
     rows = zip(
         pc.indices_nonzero(suspect).to_pylist(), values.filter(suspect).to_pylist(), strict=True
     )
-    scrubbed = [tokenizer.scrub(value, cards.at(row) if cards else "") for row, value in rows]
+    mended = [tokenizer.scrub(value, cards.at(row) if cards else "") for row, value in rows]
     return (
-        pc.replace_with_mask(values, suspect, pa.array(scrubbed, pa.string()))
-        if scrubbed
-        else values
+        pc.replace_with_mask(values, suspect, pa.array(mended, pa.string())) if mended else values
     )
 
 
 def timestamps(times: F64) -> pa.Array:
-    return pa.array(np.rint(times * 1e6).astype(np.int64), pa.timestamp("us"))
+    """Null where there is none."""
+    blank = ~np.isfinite(times)
+    return pa.array(
+        np.rint(np.where(blank, 0, times) * 1e6).astype(np.int64), pa.timestamp("us"), blank
+    )
 
 
 def time_values(times: F64) -> list[str] | list[float]:

@@ -75,7 +75,7 @@ class Worker:
                 self._commit(self._writer)
             if not self._ownership.is_restored:
                 self.health.problem = "restoring card history"
-                self._ownership.restore(self._intake)
+                self._ownership.restore(self._intake, self.health.beat)
                 self._next_check = 0
         except BrokerError as error:
             self._discard(error)
@@ -105,7 +105,10 @@ class Worker:
         return True
 
     def _score(self, records: Records) -> None:
-        decoded, cards = self._intake.admit(records), self._engine.featurizer.cards
+        decoded, cards = (
+            self._intake.admit(records, self._kafka, self._settings.scored_topic),
+            self._engine.featurizer.cards,
+        )
         self._ownership.advance(records)
         if self._labels:
             self._labels.prepare(records, decoded.batch.time)
@@ -116,7 +119,7 @@ class Worker:
             self._ownership.check_topic()  # a changed partition count is the likelier cause
         self._keying.count(strays, decoded.batch.size)
         if self._ownership.sees_one_of_several:
-            self._keying.sample_keys(records, decoded)
+            self._keying.sample_keys(records, decoded, self._intake.tokenizer)
         self._outbox.add(records, decoded, decisions)
         self._models.observe(decoded.batch, decisions)
 

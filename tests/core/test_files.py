@@ -75,6 +75,7 @@ SAVED = {
     ),
     "epoch seconds": lambda rows: as_csv(rows, {"time": epoch}),
     "epoch milliseconds": lambda rows: as_csv(rows, {"time": lambda time: 1000 * epoch(time)}),
+    "no separators": lambda rows: as_csv(rows, {"time": "{:%Y%m%d%H%M%S}".format}),
     "day first": lambda rows: as_csv(rows, {"time": "{:%d.%m.%Y %H:%M:%S}".format}),
     "month first": lambda rows: as_csv(rows, {"time": "{:%m/%d/%Y %I:%M:%S %p}".format}),
     "long cards": lambda rows: as_csv(rows, {"card": "000{}".format}),

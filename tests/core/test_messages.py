@@ -112,6 +112,10 @@ def test_a_broken_message_is_one_fault_between_sound_neighbours(broken, reason):
     assert CARD not in decoded.faults[1].detail
 
 
+def test_true_is_one_in_a_numeric_field_as_it_is_in_a_file():
+    assert decode(message(risk=True), message(risk=False)).batch.numeric.tolist() == [[1], [0]]
+
+
 def test_brackets_inside_text_are_not_nesting():
     assert not decode(message(pad='\\"' + "[" * 2000)).faults
 
@@ -215,6 +219,7 @@ def test_a_short_card_id_shows_no_digits_and_keeps_its_zeros():
         (f"paid by {CARD}.", True),
         ("4111 1111 1111 1111", True),
         ("378282246310005", True),
+        ("2024-03-01 4111111111111111 12", True),
         ("MID 445012345678901", False),
         ("4111111111111112", False),
     ],

@@ -49,6 +49,15 @@ def test_reports_given_in_python_count_as_the_label_column_does(world):
     assert scorer.score(world.live).to_pylist() == world.live_scores.to_pylist()
 
 
+def test_an_undated_reversal_overrules_a_report_of_any_date(world, unlabelled):
+    table, expected = unlabelled
+    scorer = Scorer(world.model)
+    for row in table.slice(0, 300).to_pylist():
+        scorer.report(row | {"reported": "2025-02-12T00:00:00Z"})
+        scorer.report(row | {"fraud": False})
+    assert scorer.score(table).to_pylist() == expected.to_pylist()
+
+
 def test_a_refused_transaction_changes_nothing(world, unlabelled):
     table, expected = unlabelled
     scorer, first = Scorer(world.model), table.slice(0, 1).to_pylist()[0]

@@ -51,7 +51,7 @@ def run_chaos(site, broker, model_file, data, kills, restarts, seed=0):
 
     workers = [start(), start()]
     for at, upset in enumerate(upsets):
-        victim = wait_for(partial(one_scoring, workers))
+        victim = wait_for(partial(one_scoring, workers), 180)
         with ThreadPoolExecutor() as background:
             feeding = background.submit(feed, messages[at * share : (at + 1) * share])
             time.sleep(rng.uniform(0.1, 1))

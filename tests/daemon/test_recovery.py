@@ -239,18 +239,18 @@ def test_input_that_expires_under_a_running_worker_is_noticed(halfway):
             halfway.drain(running)
 
 
-def test_mostly_unreadable_input_is_held_until_it_is_mostly_readable(deploy, world):
+def test_mostly_unreadable_input_is_held_until_the_producer_is_mended(deploy, world):
     site = deploy()
-    site.send([b"\0\0\0\0\1avro"] * 150)
+    site.send([b"\0\0\0\0\1avro"] * 1500)
     with site.worker() as running:
         for _ in range(4):
             running.step()
         assert "looks like Avro" in running.health.unready
-        assert (site.read("dead_letters"), site.lag()) == ([], 150)
+        assert (site.read("dead_letters"), site.lag()) == ([], 1500)
         site.replay(world.live_file)
         site.drain(running)
         assert running.health.unready is None
-    assert len(site.read("dead_letters")) == 150
+    assert len(site.read("dead_letters")) == 1500
     site.assert_scored_as(world.live_scores)
 
 

@@ -1,17 +1,18 @@
 """The monthly job: train a challenger, and promote it only if it is no worse than the champion."""
 
+import hashlib
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from fraudband.arrays import Array
 from fraudband.config import DAY, Config
 from fraudband.engine import Engine
 from fraudband.errors import FraudbandError, one_line
 from fraudband.files.dataset import Dataset, open_dataset
+from fraudband.files.output import sole_writer
 from fraudband.model import Model
 from fraudband.pauc import pauc, perfect_pauc
 from fraudband.progress import SILENT, Progress
@@ -24,8 +25,6 @@ from fraudband_trainer.objective import sigmoid
 from fraudband_trainer.report import Rival, write_report
 from fraudband_trainer.sample import collect
 from fraudband_trainer.training import Options, train_on
-
-OUTCOMES = ("promoted", "awaiting_approval", "kept_champion", "too_little_data", "failed")
 
 
 @dataclass(frozen=True)
@@ -45,14 +44,7 @@ class Retraining:
         secret: str | None = None,
     ) -> RetrainResult:
         """`config` defaults to the champion's. The result is also left in the registry."""
-        self.registry.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.registry.folder / ".retrain.lock").acquire(blocking=False)
-        except Timeout:
-            raise FraudbandError(
-                f"another `fraudband retrain` is at work on {self.registry.folder}"
-            ) from None
-        with lock:
+        with sole_writer(self.registry.folder, "retrain"):
             try:
                 champion = self.registry.live_model() if self.registry.index().live else None
                 if not (config := config or (champion.config if champion else None)):
@@ -78,7 +70,18 @@ class Retraining:
                 "train and promote this one by hand"
             )
         end, last = min(dataset.end, dataset.mature_until), self.registry.last_retrain()
-        if last and last.challenger and last.data_end == end and last.options == repr(self.options):
+        labels = len(dataset.labels_file) if dataset.labels_file else None
+        given = (
+            end,
+            dataset.size,
+            labels,
+            dataset.config,
+            self.options,
+            self.holdout,
+            self.needs_approval,
+        )
+        inputs = hashlib.sha256(repr(given).encode()).hexdigest()[:16]
+        if last and last.inputs == inputs:
             return last
         seen = champion.metadata.provenance.last_time if champion else dataset.start
         if end <= seen:
@@ -113,9 +116,7 @@ class Retraining:
             outcome, detail = "kept_champion", f"the challenger is worse: {figures}"
         else:
             outcome, detail = self._enter(challenger, champion, figures)
-        return RetrainResult(
-            time.time(), outcome, detail, end, repr(self.options), challenger.version, theirs, ours
-        )
+        return RetrainResult(time.time(), outcome, detail, inputs, challenger.version, theirs, ours)
 
     def _judge(self, dataset: Dataset, model: Model, cut: float) -> Evaluation:
         evaluation = evaluate_on(

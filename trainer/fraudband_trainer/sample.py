@@ -120,7 +120,8 @@ def collect(
     omissions.others = dataset.notes()
     if presumptions:
         omissions.others.append(
-            f"Took {presumptions:,} declined rows as fraud: they have no verdict, and are model-labelled."
+            f"Took {presumptions:,} declined rows as fraud: they have no verdict, and are "
+            "model-labelled."
         )
     rows = Rows._make(map(np.concatenate, zip(*pieces, strict=True)))
     vocabulary = {name: _common_values(seen) for name, seen in counts.items()}

@@ -82,10 +82,10 @@ class CardTable:
         if partitions:
             self._keep(~np.isin(self._cards["partition"][: len(self)], list(partitions)))
 
-    def begin_snapshot(self, partition: int) -> int:
-        """Fix one partition's rows as they are now, for `continue_snapshot`; return how many."""
+    def begin_snapshot(self, partition: int) -> None:
+        """Fix one partition's rows as they are now, for `continue_snapshot`."""
         self._cursor, self._spilled = 0, bytearray()
-        return _mark_unsaved(self._cards[: len(self)], partition)
+        _mark_unsaved(self._cards[: len(self)], partition)
 
     def continue_snapshot(self, rows: int) -> bytes:
         """The next `rows` rows of the snapshot. Fewer than that means that it is complete."""
@@ -180,12 +180,9 @@ def _compact(cards: Array, slots: F32, kept: Bools) -> int:
 
 
 @leaf_kernel
-def _mark_unsaved(cards: Array, partition: int) -> int:
-    count = 0
+def _mark_unsaved(cards: Array, partition: int) -> None:
     for row in range(len(cards)):
         cards[row].unsaved = cards[row].partition == partition
-        count += cards[row].unsaved
-    return count
 
 
 @leaf_kernel

@@ -15,7 +15,7 @@ ENTITY_SLOTS, CATEGORY_SLOTS = 6, 14
 
 _SPANS = {"1 hour": HOUR, "6 hours": 6 * HOUR, "1 day": DAY, "7 days": 7 * DAY, "30 days": 30 * DAY}
 _RATES = 1 / np.array(list(_SPANS.values()))
-_SIX_HOURS, _ONE_DAY, _WEEK, _MONTH = 1, 2, 3, 4
+_SIX_HOURS, _ONE_DAY, _MONTH = 1, 2, 4
 _SECOND_ERA = np.uint64(0x5851F42D4C957F2D)
 
 # Sums decay exponentially, and stand as of the card's newest transaction, recent_time[0].

@@ -54,7 +54,10 @@ def subjects_of(batch: Batch, columns: Columns) -> list[U64]:
 def make_reports(about: Batch, fraud: Bools, reported: F64, config: Config) -> list[Report]:
     """A report per row, known when it was reported, or after the usual delay where that is NaN."""
     usual = about.time + (config.labels.delay_seconds if config.labels else 0)
-    known = np.where(np.isnan(reported), usual, np.fmax(reported, about.time))
+    # An undated reversal cannot be put in order among the reports, so it overrules them all.
+    known = np.where(
+        np.isnan(reported), np.where(fraud, usual, np.inf), np.fmax(reported, about.time)
+    )
     subjects = [keys.tolist() for keys in subjects_of(about, config.columns)]
     filed_under = zip(*subjects, strict=True) if subjects else repeat(())
     fields = (known, fraud, about.id, about.time, about.amount)
@@ -110,7 +113,10 @@ class ReportBook:
 
     def _forget_old(self) -> None:
         """Count back from the median, which a few stray dates cannot move."""
-        latest = {id_: max(reports).known for id_, reports in self._by_id.items()}
+        latest = {
+            id_: max(r.known if r.fraud else r.time for r in reports)
+            for id_, reports in self._by_id.items()
+        }
         oldest = np.median(list(latest.values())) - MEMORY
         old = [id_ for id_, known in latest.items() if known < oldest]
         self._revise({id_: _changes(self._by_id.pop(id_)) for id_ in old})
@@ -122,6 +128,8 @@ def _changes(reports: Iterable[Report]) -> list[Report]:
     changes: list[Report] = []
     for report in sorted(reports, key=lambda report: report.order):
         standing = bool(changes) and changes[-1].fraud
+        if report.known == np.inf:
+            return []
         if report.fraud and not standing:
             changes.append(report)
         elif standing and not report.fraud:

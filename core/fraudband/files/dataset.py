@@ -71,12 +71,13 @@ class Dataset:
         self.config, self.tokenizer, self._database = config, tokenizer, database
         self._columns = config.columns
         self._declined: dict[int, U64] = {}  # ids by their label
-        if Archive(data).exists():
+        self.is_archive = Archive(data).exists()
+        if self.is_archive:
             labels = self._open_archive(Archive(data), labels)
         else:
             self.sources = [Source(database, path) for path in find_files(data)]
         columns = self._columns
-        if labels and not columns.id:
+        if labels is not None and not columns.id:
             raise FraudbandError("a labels file is joined by id; set columns.id")
         if isinstance(labels, str | Path):
             labels = LabelsFile.read(
@@ -87,10 +88,10 @@ class Dataset:
         if not columns.inputs:
             raise FraudbandError("[columns] names nothing to score by; run `fraudband init`")
         for name in filter(None, (columns.label, columns.reported, columns.weight)):
-            elsewhere = labels and name != columns.weight
+            elsewhere = labels is not None and name != columns.weight
             if elsewhere or not any(source.has(name) for source in self.sources):
                 del wanted[name]
-        self.has_labels = bool(labels) or columns.label in wanted
+        self.has_labels = labels is not None or columns.label in wanted
         for source in self.sources:
             source.select(dict(extra) | wanted, optional=[columns.reported or ""])
         self._survey()
@@ -142,7 +143,7 @@ class Dataset:
             self._declined = {DECLINED: keys, PRESUMED: keys[np.array(likely, np.bool_)]}
         parts = archive.files("labels")
         sources = [Source(database, archive.folder, parts)] if parts else []
-        return labels or LabelsFile.read(sources, Columns(id="id"))
+        return LabelsFile.read(sources, Columns(id="id")) if labels is None else labels
 
     def _survey(self) -> None:
         """Find the size, the span of time and whether a sort is needed."""
@@ -215,7 +216,7 @@ class Dataset:
 
     def _labels(self, table: pa.RecordBatch, batch: Batch) -> tuple[Array, Verdicts]:
         columns = self._columns
-        if self.labels_file:
+        if self.labels_file is not None:
             verdicts = self.labels_file.join(batch.id)
             labels = np.zeros(batch.size, np.int8)
             for label, ids in self._declined.items():

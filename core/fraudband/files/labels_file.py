@@ -35,8 +35,9 @@ class LabelsFile:
     """Transactions whose ids it lacks are legitimate."""
 
     def __init__(self, ids: U64, labels: Array, reported: F64) -> None:
-        # At the same instant a reversal stands, as it does among reports.
-        self._rows = np.lexsort((-labels, np.nan_to_num(reported, nan=-np.inf), ids))
+        # As among reports, a reversal stands if it is undated or of the same instant.
+        times = np.where(np.isnan(reported), np.where(labels == 0, np.inf, -np.inf), reported)
+        self._rows = np.lexsort((-labels, times, ids))
         self._rows = self._rows[labels[self._rows] != UNKNOWN]
         self._ids, self._labels, self._reported = (c[self._rows] for c in (ids, labels, reported))
         self._matched = np.zeros(len(self._rows), np.bool_)
@@ -69,6 +70,9 @@ class LabelsFile:
                 )
                 reported.append(reported_times(table, time))
         return cls(np.concatenate(ids), np.concatenate(labels), np.concatenate(reported))
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     @property
     def unmatched(self) -> I64:

@@ -51,3 +51,17 @@ def read_record(path: Path, kind: type[_Record], version: int) -> _Record | None
         return msgspec.convert(fields, kind, str_keys=True)
     except msgspec.DecodeError as error:
         raise FraudbandError(f"{path} is damaged ({error}); restore it") from None
+
+
+@contextmanager
+def sole_writer(folder: Path, command: str) -> Iterator[None]:
+    """Make the folder, and refuse if the same command is already at work on it."""
+    from filelock import FileLock, Timeout  # only writers pay for the import
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / f".{command}.lock").acquire(blocking=False)
+    except Timeout:
+        raise FraudbandError(f"another `fraudband {command}` is at work on {folder}") from None
+    with lock:
+        yield

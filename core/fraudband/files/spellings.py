@@ -39,6 +39,10 @@ class TextColumn:
         return f"if({fits}, translate({bare}, ',.', '.'), {plain})" if semicolons else plain
 
     def times(self, semicolons: bool) -> str:
+        compact = f"try_strptime(trim({self._sql}), ['%Y%m%d', '%Y%m%d%H%M%S'])"
+        digits = rf"regexp_full_match({self._sql}, ' *20\d{{6}}(\d{{6}})? *')"
+        if self._all(f"{digits} AND {compact} IS NOT NULL"):
+            return compact
         if self._all(
             rf"regexp_matches({self._sql}, '^\s*\d{{4}}[-/]\d\d[-/]\d\d($|.\d\d:[^M]*$)')"
         ):

@@ -59,7 +59,10 @@ class MessageDecoder:
                 (columns.amount, (float, True)),
                 (columns.card, (Name | None, True)),
                 *((name, (Name | bool | None, False)) for name in columns.keyed),
-                *((name, (float | None, name not in optional_numbers)) for name in columns.numeric),
+                *(
+                    (name, (float | bool | None, name not in optional_numbers))
+                    for name in columns.numeric
+                ),
             ]
             if name
         }

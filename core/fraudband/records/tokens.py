@@ -5,6 +5,7 @@ Key id and hash are spelled in the letters a to p, so that no scanner takes them
 
 import hashlib
 import re
+from itertools import accumulate, chain
 
 import numpy as np
 
@@ -51,16 +52,27 @@ class Tokenizer:
         Merchant and terminal ids are long numbers too, and have to stay as they are.
         """
 
+        own = _ungrouped(own_card) if len(own_card) >= _SHORTEST_NUMBER else None
+
         def replace(run: re.Match[str]) -> str:
             digits = _ungrouped(run[0])
-            is_own = len(own_card) >= _SHORTEST_NUMBER and _ungrouped(own_card) in digits
-            if not (is_own or _could_be_issued(digits)):
+            found = own if own and own in digits else _issued_number_in(run[0])
+            if not found:
                 return run[0]
             if self._id < 0:  # without a secret, a token could be guessed back
                 return mask_cards(digits)
-            return self.token(digits, int(self.keys(Text.of([digits]))[0][0])) or ""
+            return self.token(found, int(self.keys(Text.of([found]))[0][0])) or ""
 
         return re.sub(CARD_LIKE, replace, text)
+
+
+def _issued_number_in(run: str) -> str | None:
+    """Any stretch of its groups of digits may be one, with a date or an expiry beside it."""
+    groups = re.split("[ -]", run)
+    stretches = (
+        accumulate(groups[first : first + _LONGEST_NUMBER]) for first in range(len(groups))
+    )
+    return next(filter(_could_be_issued, chain.from_iterable(stretches)), None)
 
 
 def _ungrouped(card: str) -> str:

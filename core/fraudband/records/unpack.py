@@ -105,6 +105,9 @@ def unpack(packed: Bytes, plan: I64, numbers: F64, data: Bytes, spans: I64) -> N
                     target[place] = source[place]
                 used += len(source)
                 ends[text, row] = used
+            elif tag in (_FALSE, _TRUE) and text < 0:
+                numbers[row, number] = tag == _TRUE
+                at += 1
             elif tag in (_FALSE, _TRUE):
                 starts[text, row] = used
                 for place in range(5, 9) if tag == _TRUE else range(0, 5):

@@ -19,6 +19,7 @@ from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssi
 from kafka.structs import MemberState
 
 from fraudband_daemon.kafka.port import (
+    MAX_POLL_INTERVAL_MS,
     NO_RECORDS,
     AccessDenied,
     BrokerError,
@@ -241,6 +242,7 @@ class _Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
             group_id=group,
             partition_assignment_strategy=[CooperativeStickyAssignor],
             session_timeout_ms=session,
+            max_poll_interval_ms=MAX_POLL_INTERVAL_MS,
             heartbeat_interval_ms=min(session // 6, 1000),
         )
         super().__init__(connection, topic, consumer)

@@ -11,6 +11,7 @@ from confluent_kafka import admin
 
 from fraudband.errors import FraudbandError
 from fraudband_daemon.kafka.port import (
+    MAX_POLL_INTERVAL_MS,
     NO_RECORDS,
     AccessDenied,
     BrokerError,
@@ -244,6 +245,7 @@ class _Member(_Consumer):
             group,
             partition_assignment_strategy="cooperative-sticky",
             session_timeout_ms=session,
+            max_poll_interval_ms=MAX_POLL_INTERVAL_MS,
             heartbeat_interval_ms=min(session // 6, 1000),
         )
         super().__init__(connection, topic, consumer)

@@ -13,6 +13,7 @@ import numpy as np
 from fraudband.arrays import I32, I64, Array
 from fraudband.errors import FraudbandError
 
+MAX_POLL_INTERVAL_MS = 1_800_000  # a member does not poll while it restores
 MAX_RECORD_BYTES = 900_000  # leaves room under a default broker's limit of about a megabyte
 
 
