@@ -51,7 +51,8 @@ def main() -> None:
                         test.pauc(network.logits(test.features), band.alpha, band.beta)
                     )
     print_table(
-        ["", *options.sets], ([way, *map(np.mean, by_set.values())] for way, by_set in results.items())
+        ["", *options.sets],
+        ([way, *map(np.mean, by_set.values())] for way, by_set in results.items()),
     )
 
 

@@ -333,8 +333,11 @@ class _Writer:
         self._connection.in_time(finish)
 
     def close(self) -> None:
-        with suppress(errors.KafkaError):
+        try:
             self._producer.close(0)
+        except errors.KafkaError:
+            # It refuses to close while batches are unanswered, so let them expire in the background.
+            threading.Thread(target=self._producer.close, daemon=True).start()
 
     def _flush(self) -> int:
         timeout, sent, self._unanswered = self._connection.timeout_ms / 1000, self._unanswered, []

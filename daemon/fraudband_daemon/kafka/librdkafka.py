@@ -93,6 +93,7 @@ class Librdkafka:
     def __init__(self, settings: KafkaSettings) -> None:
         self._connection = _Connection(settings)
         self._timeout = settings.timeout_seconds
+        self._patience = self._timeout + 1  # an answer that a broker restart loses never comes
         with self._connection.errors():
             self._admin = admin.AdminClient(self._connection.config())
 
@@ -109,7 +110,9 @@ class Librdkafka:
         wanted = admin.NewTopic(topic, partitions or -1, -1, config=dict(config))
         with self._asking():
             try:
-                self._admin.create_topics([wanted], request_timeout=self._timeout)[topic].result()
+                self._admin.create_topics([wanted], request_timeout=self._timeout)[topic].result(
+                    self._patience
+                )
             except rd.KafkaException as failure:
                 if failure.args[0].code() != rd.KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
@@ -118,7 +121,10 @@ class Librdkafka:
         resource = admin.ConfigResource(admin.ResourceType.TOPIC, topic)
         with self._asking():
             answers = self._admin.describe_configs([resource], request_timeout=self._timeout)
-            return {name: entry.value for name, entry in answers[resource].result().items()}
+            return {
+                name: entry.value
+                for name, entry in answers[resource].result(self._patience).items()
+            }
 
     def rights(self, topic: str) -> set[str]:
         with self._asking():
@@ -127,7 +133,10 @@ class Librdkafka:
                 include_authorized_operations=True,
                 request_timeout=self._timeout,
             )
-            return {operation.name for operation in answers[topic].result().authorized_operations}
+            return {
+                operation.name
+                for operation in answers[topic].result(self._patience).authorized_operations
+            }
 
     def first_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
         return self._offsets(topic, partitions, admin.OffsetSpec.earliest(), False)
@@ -162,13 +171,18 @@ class Librdkafka:
                 else rd.IsolationLevel.READ_UNCOMMITTED,
                 request_timeout=self._timeout,
             )
-            return {place.partition: answer.result().offset for place, answer in answers.items()}
+            return {
+                place.partition: answer.result(self._patience).offset
+                for place, answer in answers.items()
+            }
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
         with self._connection.errors():
             try:
                 yield
+            except TimeoutError:
+                raise rd.KafkaException(rd.KafkaError(rd.KafkaError._TIMED_OUT)) from None
             finally:
                 self._admin.poll(0)  # delivers log lines and connection errors
 
