@@ -7,14 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fraudband.config import Config
+from fraudband.config import DAY, Config
+from fraudband.features.featurizer import feature_groups
 from fraudband.progress import SILENT, Progress
 from fraudband_trainer.encoding import fit_ramps
 from fraudband_trainer.network import Network, Shape
 from fraudband_trainer.phases import Recipe, log_loss_phase, pauc_phase
 from fraudband_trainer.sample import Rows, Sample
 
-_LASSO_FACTORS = (1.0, 0.4, 2.0)
+_FEW_FRAUDS = 500
+
+
+class _Style(NamedTuple):
+    lasso_factor: float
+    decay: float
+
+
+_STYLES = (_Style(0.3, 3.0), _Style(1.0, 0.2), _Style(0.4, 0.2), _Style(2.0, 0.2))
 
 
 class Fitted(NamedTuple):
@@ -36,6 +45,10 @@ def default_shape(sample: Sample, rows: Rows, seed: int) -> Shape:
         bool(sample.config.columns.amount),
     )
     ramps = fit_ramps(rows, numbers, has_amount, np.random.default_rng(seed))
+    # Within a few days, an hour or a weekday only marks when one attack happened to come.
+    if rows.time[-1] - rows.time[0] < 7 * DAY:
+        clock = feature_groups(sample.config)["time"]
+        ramps = ramps.only((ramps.feature < clock.start) | (ramps.feature >= clock.stop))
     return Shape(ramps, (64, 32) if rows.fraud.sum() > 20_000 else (32, 16), vocabularies)
 
 
@@ -53,7 +66,9 @@ def fit_shape(
     progress: Progress = SILENT,
 ) -> Fitted:
     earlier, latest = rows.split()
-    band, shape, stages = config.band, shape_for(earlier), len(_LASSO_FACTORS) + 2
+    # A few frauds support little more than a smooth, broad rule, unless validation shows otherwise.
+    styles = _STYLES[:3] if rows.fraud.sum() < _FEW_FRAUDS else _STYLES[1:]
+    band, shape, stages = config.band, shape_for(earlier), len(styles) + 2
     # Leaving the usual recipe must win clearly: a few frauds either way are luck.
     frauds = int(latest.fraud.sum())
     margin = max(0.08 / frauds**0.5, 1.5 / frauds)
@@ -64,9 +79,9 @@ def fit_shape(
         return _Candidate(scores[stop], networks[stop], stop)
 
     candidates = []
-    for done, factor in enumerate(_LASSO_FACTORS):
+    for done, style in enumerate(styles):
         progress("Training", done, stages)
-        stops = list(log_loss_phase(shape, earlier, config, _recipe(earlier, factor), seed))
+        stops = list(log_loss_phase(shape, earlier, config, _recipe(earlier, style), seed))
         candidates.append(best(stops, len(stops) - 1))
     choice = _choose([candidate.pauc for candidate in candidates], 0, margin)
     start = candidates[choice]
@@ -75,9 +90,7 @@ def fit_shape(
     end = best([start.network, *ascent], 0)
 
     progress("Training", stages - 1, stages)
-    again = log_loss_phase(
-        shape_for(rows), rows, config, _recipe(rows, _LASSO_FACTORS[choice]), seed
-    )
+    again = log_loss_phase(shape_for(rows), rows, config, _recipe(rows, styles[choice]), seed)
     network = before = next(islice(again, start.stop, None))
     if end.stop:
         network = next(islice(pauc_phase(network, rows, band, seed), end.stop - 1, None))
@@ -85,9 +98,9 @@ def fit_shape(
     return Fitted(network, end.pauc, before)
 
 
-def _recipe(rows: Rows, lasso_factor: float) -> Recipe:
+def _recipe(rows: Rows, style: _Style) -> Recipe:
     recipe = Recipe.following(int(rows.fraud.sum()))
-    return replace(recipe, lasso=recipe.lasso * lasso_factor)
+    return replace(recipe, lasso=recipe.lasso * style.lasso_factor, decay=style.decay)
 
 
 def _choose(scores: list[float], usual: int, margin: float) -> int:

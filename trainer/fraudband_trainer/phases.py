@@ -16,7 +16,7 @@ from fraudband_trainer.sample import Rows
 
 _BATCH, _HARD_PER_BATCH = 512, 224
 _ABSENT_PER_BATCH = 16  # rows that lose their history; as many lose their reports, or a category
-_RATE, _DECAY = 3e-3, 0.2
+_RATE = 3e-3
 _PAUC_STOPS, _PAUC_STEPS_PER_STOP = 4, 25
 _TEMPERATURE = 0.3  # in logits; warmer, and rows far from the band outweigh those in it
 
@@ -26,6 +26,7 @@ class Recipe:
     steps: int
     lasso: float
     frauds_per_batch: int
+    decay: float = 0.2
 
     @classmethod
     def following(cls, frauds: int) -> "Recipe":
@@ -43,7 +44,7 @@ def log_loss_phase(
     """Batches hold frauds, the legitimate rows that now score near the band, and any others."""
     rng = np.random.default_rng(seed)
     network, blanks = shape.random(rng), absences(config)
-    optimiser = Optimiser(network, _DECAY, recipe.lasso, memory=recipe.steps // 10)
+    optimiser = Optimiser(network, recipe.decay, recipe.lasso, memory=recipe.steps // 10)
     frauds, others = np.flatnonzero(rows.fraud), np.flatnonzero(~rows.fraud)
     targets = (np.arange(_BATCH) < recipe.frauds_per_batch).astype(np.float32)
     hard, done = others, 0

@@ -75,7 +75,13 @@ class _Connection:
     def errors(self) -> Iterator[None]:
         try:
             yield
-        except rd.KafkaException as failure:
+        except (rd.KafkaException, SystemError) as raised:
+            # A fatal error that is pending when a callback runs comes out inside a SystemError.
+            failure: BaseException | None = raised
+            while isinstance(failure, SystemError):
+                failure = failure.__cause__
+            if not isinstance(failure, rd.KafkaException):
+                raise
             error, address = failure.args[0], self.settings.bootstrap_servers
             if "AUTHORIZATION_FAILED" in error.name() or error.code() == rd.KafkaError._INVALID_ARG:
                 raise AccessDenied(f"Kafka at {address} refused: {error.str()}") from None
@@ -335,7 +341,7 @@ class _Writer:
             self._producer.commit_transaction(self._timeout)
 
     def close(self) -> None:
-        with suppress(rd.KafkaException):
+        with suppress(FraudbandError), self._connection.errors():
             self._producer.purge(blocking=False)
             self._producer.poll(0)
         del self._producer
