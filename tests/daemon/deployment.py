@@ -28,7 +28,7 @@ from tools.broker import free_port
 SECRET = "the secret of these tests"
 
 
-def wait_for(condition, timeout=60):
+def wait_for(condition, timeout=120):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"

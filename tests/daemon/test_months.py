@@ -145,6 +145,5 @@ def test_declining_what_is_flagged_does_not_make_retraining_forget_it(deploy, wo
         outcomes.append(Retraining(registry, fewest_frauds=5).run(archive).outcome)
         recalls.append(evaluate(old_pattern, registry.live_model()).summary()["recall"])
     first = evaluate(old_pattern, world.model).summary()["recall"]
-    print(first, recalls, outcomes)
     assert "promoted" in outcomes
     assert min(recalls) > first - 0.03

@@ -336,7 +336,7 @@ class _Writer:
         try:
             self._producer.close(0)
         except errors.KafkaError:
-            # It refuses to close while batches are unanswered, so let them expire in the background.
+            # It refuses to close while batches are unanswered; they expire in the background.
             threading.Thread(target=self._producer.close, daemon=True).start()
 
     def _flush(self) -> int:
