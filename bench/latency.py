@@ -20,17 +20,13 @@ def produce(
     address: str, topic: str, messages: list[tuple[bytes, bytes]], rate: int, start: float
 ) -> None:
     """Message n is due at start + n / rate, however the daemon is doing."""
-    producer, sent = (
-        rd.Producer(
-            {"bootstrap.servers": address, "partitioner": "murmur2_random", "linger.ms": 2}
-        ),
-        0,
-    )
+    producer, sent = rd.Producer({"bootstrap.servers": address, "partitioner": "murmur2_random"}), 0
     while sent < len(messages):
         due = int((time.time() - start) * rate) + 1
         for key, value in messages[sent : max(due, 0)]:
             producer.produce(topic, value, key)
         sent = max(due, sent)
+        producer.poll(0)
         time.sleep(0.002)
     producer.flush()
 

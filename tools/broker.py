@@ -16,6 +16,7 @@ from typing import Self
 
 POM = Path(__file__).with_name("pom.xml")
 _COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+_MEMORY = ("-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")  # as Kafka's own scripts
 
 
 class UnavailableError(Exception):
@@ -61,7 +62,7 @@ class Broker:
         format_options: Sequence[str] = (),
     ) -> None:
         """`listeners` maps the names of further listeners to their security protocols."""
-        self._java = ["java", "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars()}/*"]
+        self._java = ["java", *_MEMORY, "-cp", f"{jars()}/*"]
         self._java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
         protocols = {"PLAIN": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self._ports = {name: free_port() for name in protocols} | ({"PLAIN": port} if port else {})
