@@ -1,6 +1,5 @@
 """The threshold beside a fixed one, River's QuantileFilter and a pinned quantile."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -86,7 +85,9 @@ def capped_hindsight(stream: Stream, alerts: int) -> float:
 
 def compare(
     stream: Stream, reference: list[float], loop: bool, seed: int
-) -> Iterator[list[object]]:
+) -> tuple[list[list[object]], list[str]]:
+    """A row for each scenario, and remarks on those that have a target of their own."""
+    rows, notes = [], []
     for name, (logits, fraud) in scenarios(stream, loop, seed):
         rulings = Threshold(BAND, reference).decide(logits)
         alerts = int(rulings.flagged.sum())
@@ -99,14 +100,11 @@ def compare(
             f"{(rulings.outcome == kind).sum() / alerts:.1%}"
             for kind in (Outcome.FORCED, Outcome.TOPPED_UP)
         )
-        yield [
-            name,
-            *(
-                f"{f[fraud].mean():.3f}, {f.mean():.3%}, {in_band(f):.1%}"
-                for f in (rulings.flagged, *peers)
-            ),
-            *shares,
-        ]
+        cells = (
+            f"{f[fraud].mean():.3f}, {f.mean():.3%}, {in_band(f):.1%}"
+            for f in (rulings.flagged, *peers)
+        )
+        rows.append([name, *cells, *shares])
         if name == "steady":
             best, capped = (
                 how(Stream(logits, fraud), alerts) for how in (hindsight, capped_hindsight)
@@ -125,9 +123,7 @@ def compare(
                 f"Waves: {gain:+.1%} fraud on the pinned quantile, {alerts} alerts against "
                 f"{peers[0].sum()}"
             )
-
-
-notes: list[str] = []
+    return rows, notes
 
 
 def plot(stream: Stream, reference: list[float], path: Path) -> None:
@@ -171,9 +167,9 @@ def main() -> None:
             "forced",
             "topped up",
         ]
-        print_table(header, compare(stream, reference, loop, options.seed))
+        rows, notes = compare(stream, reference, loop, options.seed)
+        print_table(header, rows)
         print("", *notes, sep="\n")
-        notes.clear()
     once, ours = (
         pinned(stream.logits, reference),
         Threshold(BAND, reference).decide(stream.logits).flagged,

@@ -1,10 +1,11 @@
 """What reasons, drift, metrics and detection cost the scoring loop, by taking them out."""
 
-import statistics
 import sys
 from unittest.mock import patch
 
 from bench.common import arguments, print_table, spread
+
+PAIRS = 10
 
 
 def run_blind() -> None:
@@ -23,22 +24,21 @@ def main() -> None:
     from bench.rig import Rig, new_group
     from tools.broker import Broker
 
-    rates: dict[str, list[float]] = {"everything on": [], "without them": []}
+    rates: dict[str, list[float]] = {"fraudband_cli": [], "bench.watching": []}
     with Broker() as broker:
         rig = Rig(broker, arguments(__doc__).parse_args().data.resolve())
         topic = rig.fill(rig.messages(count := 3_000_000))
-        for _ in range(4):
-            for runs, module in zip(
-                rates.values(), ("fraudband_cli", "bench.watching"), strict=True
-            ):
+        for pair in range(PAIRS):
+            # Taking turns to go first cancels a machine that is slowing down or warming up.
+            for module in sorted(rates, reverse=pair % 2):
                 command = [sys.executable, "-m", module, "run", "-m", str(rig.model_file)]
                 with rig.running(command, rig.environment(topic, group := new_group())) as process:
-                    runs.append(rig.watch(process, group, count, 300_000).rate)
+                    rates[module].append(rig.watch(process, group, count, 300_000).rate)
+    costs = [1 - watched / blind for watched, blind in zip(*rates.values(), strict=True)]
     print_table(
-        ["", "transactions a second"], ([name, spread(runs)] for name, runs in rates.items())
+        ["everything on, a second", "without them", "cost, pair by pair"],
+        [[*map(spread, rates.values()), spread(costs, ".1%")]],
     )
-    watched, blind = map(statistics.median, rates.values())
-    print(f"\nThey cost {1 - watched / blind:.1%}.")
 
 
 if __name__ == "__main__":
