@@ -5,6 +5,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Bools = NDArray[np.bool_]
@@ -31,3 +34,23 @@ def leaf_kernel(function: _Function) -> _Function:
     """
     compile_ = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
     return cast(_Function, compile_(function))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_: Any, address: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> None:
+        word, pointer = cgutils.int32_t, cgutils.voidptr_t
+        shape = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], shape)
+        to_write, keep_near, is_data = word(1), word(3), word(1)
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), to_write, keep_near, is_data])
+
+    return numba.void(address), emit
+
+
+@leaf_kernel
+def prefetch_row(array: Array, row: int) -> None:
+    """Start to bring a row into the processor's cache. A row that does not exist does no harm."""
+    start = np.int64(array.ctypes.data) + row * array.strides[0]
+    for line in range(start & -64, start + array.strides[0], 64):
+        _prefetch(line)

@@ -35,7 +35,10 @@ class Engine:
         )
 
     def decide(self, batch: Batch, partitions: I32 | None = None) -> Decisions:
-        features = self.featurizer.advance(batch, partitions)
+        return self.judge(batch, self.featurizer.advance(batch, partitions))
+
+    def judge(self, batch: Batch, features: F32) -> Decisions:
+        """The second half of `decide`, which may run while the next batch gets its features."""
         self.model.vocabulary.fill(batch.keys, features)
         logits = self.model.logits(features)
         return Decisions(features, logits, *self.threshold.decide(logits, batch.card))

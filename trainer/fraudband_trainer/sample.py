@@ -12,6 +12,7 @@ from fraudband.config import Config
 from fraudband.errors import mask_cards
 from fraudband.features.featurizer import Featurizer, Vocabulary
 from fraudband.files.dataset import Dataset
+from fraudband.files.scoring import with_features
 from fraudband.pauc import pauc
 from fraudband.progress import SILENT, Progress
 from fraudband.records.tables import PRESUMED
@@ -91,17 +92,15 @@ def collect(
 ) -> Sample:
     dataset.require_labels()
     config, rng = dataset.config, np.random.default_rng(seed)
-    featurizer, omissions = Featurizer(config), Omissions()
+    omissions = Omissions()
     kept_share = min(1.0, MOST_ROWS / max(dataset.size_before(until), 1))
     counts: dict[str, Counter[str]] = {name: Counter() for name in config.columns.categorical}
     pieces, keys, done, transactions, presumptions = [], [], 0, 0, 0
-    for chunk in dataset.chunks():
+    for chunk, features in with_features(dataset, Featurizer(config)):
         # Left out, these would take with them every clear case of the fraud that is being stopped.
         presumed = chunk.labels == PRESUMED
         batch, labels = chunk.batch, np.where(presumed, 1, chunk.labels)
         fraud = labels == 1
-        featurizer.reports.add(chunk.reports)
-        features = featurizer.advance(batch)
         usable = omissions.usable(labels, batch.time, batch.time < until, dataset.mature_until)
         transactions += int(usable.sum())
         presumptions += int((usable & presumed).sum())

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, I32, I64, U64, Array, leaf_kernel
+from fraudband.arrays import F32, F64, I32, I64, U64, Array, leaf_kernel, prefetch_row
 from fraudband.config import DAY, HOUR, Columns
-from fraudband.features.index import ABSENT, probe
+from fraudband.features.index import ABSENT, home, probe
 
 HORIZON = 120 * DAY  # a card that is silent for longer starts afresh
 RECENT = 4
@@ -17,6 +17,7 @@ _SPANS = {"1 hour": HOUR, "6 hours": 6 * HOUR, "1 day": DAY, "7 days": 7 * DAY, 
 _RATES = 1 / np.array(list(_SPANS.values()))
 _SIX_HOURS, _ONE_DAY, _MONTH = 1, 2, 4
 _SECOND_ERA = np.uint64(0x5851F42D4C957F2D)
+_AHEAD = 4  # transactions: with many cards, most of the time would go in waiting for memory
 
 # Sums decay exponentially, and stand as of the card's newest transaction, recent_time[0].
 CARD = np.dtype(
@@ -237,6 +238,11 @@ def update(
     kept, added = decay[0], decay[1]
     width = _PER_CARD + _PER_KEY * keyed.shape[1]
     for i in range(len(times)):
+        if i + 2 * _AHEAD < len(times):
+            prefetch_row(index, home(index, keys[i + 2 * _AHEAD]))
+            likely_row = index[home(index, keys[i + _AHEAD])]
+            prefetch_row(cards, likely_row)
+            prefetch_row(all_slots, likely_row)
         out, time, amount = features[i, column : column + width], times[i], amounts[i]
         if keys[i] == 0:
             _describe_stranger(out)

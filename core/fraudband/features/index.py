@@ -15,11 +15,16 @@ def build_index(keys: U64, capacity: int) -> I32:
 
 
 @leaf_kernel
+def home(index: I32, key: np.uint64) -> int:
+    """The place where the search for `key` begins."""
+    # Tokens from outside choose their own keys, so do not trust the low bits to be spread.
+    return int(np.int64((key * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32))) & (len(index) - 1)
+
+
+@leaf_kernel
 def probe(index: I32, keys: U64, key: np.uint64) -> int:
     """The place in the index that holds `key`, or else where it would go."""
-    mask = len(index) - 1
-    # Tokens from outside choose their own keys, so do not trust the low bits to be spread.
-    place = int(np.int64((key * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32))) & mask
+    place, mask = home(index, key), len(index) - 1
     while index[place] != ABSENT and keys[index[place]] != key:
         place = (place + 1) & mask
     return place

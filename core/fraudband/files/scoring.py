@@ -1,15 +1,17 @@
 """Runs the engine over a data set, and writes the result in the order of its rows."""
 
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fraudband.arrays import F32
 from fraudband.engine import Decisions, Engine
 from fraudband.errors import FraudbandError
+from fraudband.features.featurizer import Featurizer
+from fraudband.files.ahead import ahead
 from fraudband.files.database import file_list, literal, open_database
 from fraudband.files.dataset import Chunk, Dataset
 from fraudband.files.output import whole_file
@@ -24,11 +26,16 @@ def score_dataset(
     engine: Engine, dataset: Dataset, progress: Progress = SILENT
 ) -> Iterator[tuple[Chunk, Decisions]]:
     done = 0
-    for chunk in dataset.chunks():
-        engine.featurizer.reports.add(chunk.reports)
-        yield chunk, engine.decide(chunk.batch)
+    for chunk, features in ahead(with_features(dataset, engine.featurizer)):
+        yield chunk, engine.judge(chunk.batch, features)
         done += chunk.batch.size
         progress("Scoring", done, dataset.size)
+
+
+def with_features(dataset: Dataset, featurizer: Featurizer) -> Iterator[tuple[Chunk, F32]]:
+    for chunk in ahead(dataset.chunks()):
+        featurizer.reports.add(chunk.reports)
+        yield chunk, featurizer.advance(chunk.batch)
 
 
 def write_scores(engine: Engine, dataset: Dataset, path: Path, progress: Progress = SILENT) -> int:
@@ -63,15 +70,9 @@ def write_scores(engine: Engine, dataset: Dataset, path: Path, progress: Progres
     return flagged
 
 
-def _write_parquet(tables: Iterable[pa.RecordBatch], path: Path) -> pa.Schema:
-    first = next(tables := iter(tables))
-    with (
-        pq.ParquetWriter(path, first.schema, use_dictionary=False) as writer,
-        ThreadPoolExecutor(1) as background,
-    ):
-        writing = background.submit(lambda: None)
+def _write_parquet(tables: Iterator[pa.RecordBatch], path: Path) -> pa.Schema:
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
         for table in chain([first], tables):
-            writing.result()
-            writing = background.submit(writer.write_batch, table)
-        writing.result()
+            writer.write_batch(table)
     return first.schema
