@@ -104,6 +104,20 @@ def test_only_committed_records_and_offsets_are_seen(kafka, topic, own):
     assert values(kafka, topic) == [b"kept", b"kept too"]
 
 
+def test_either_client_reads_the_notes_that_the_other_committed(broker, client, unique, own):
+    ours, theirs = (
+        own(connect(KafkaSettings(bootstrap_servers=broker.address, client=name)))
+        for name in (client, "librdkafka" if client == "kafka-python" else "kafka-python")
+    )
+    ensure_topic(ours, unique, 32, {})
+    # Every length, since a C string without its end is misread only at some.
+    notes = {at: Committed(1, "n" * (200 + at)) for at in range(32)}
+    writer = own(ours.writer(unique))
+    writer.begin()
+    writer.commit(unique, notes, own(ours.member(unique, unique, join=False)).ticket)
+    assert own(theirs.member(unique, unique, join=False)).committed(notes) == notes
+
+
 def test_a_second_writer_fences_the_first(kafka, topic, own):
     ticket = own(kafka.member(topic, topic, join=False)).ticket
     zombie = own(kafka.writer(topic))

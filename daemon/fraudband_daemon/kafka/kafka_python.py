@@ -32,6 +32,8 @@ from fraudband_daemon.settings import KafkaSettings
 
 _Result = TypeVar("_Result")
 _MOST_QUEUED = 50_000  # the producer sets no bound of its own
+# librdkafka's Python client stores each note with C's terminator, and reads on past one without.
+_END_OF_NOTE = "\0"
 
 
 class _Refusals(logging.Handler):
@@ -270,7 +272,11 @@ class _Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         timeout = self._connection.timeout_ms
         with self._connection.errors():
             found = {p: self._consumer.committed(self._place(p), True, timeout) for p in partitions}
-        return {p: Committed(at.offset, at.metadata or "") for p, at in found.items() if at}
+        return {
+            p: Committed(at.offset, (at.metadata or "").removesuffix(_END_OF_NOTE))
+            for p, at in found.items()
+            if at
+        }
 
     def on_partitions_assigned(self, assigned: Collection[Any]) -> None:
         self._rebalance.gained.update(place.partition for place in assigned)
@@ -322,8 +328,8 @@ class _Writer:
         if ticket is None:
             raise BrokerError("this worker is not a member of its group")
         places = {
-            kafka.TopicPartition(topic, partition): kafka.OffsetAndMetadata(*committed)
-            for partition, committed in offsets.items()
+            kafka.TopicPartition(topic, p): kafka.OffsetAndMetadata(offset, note + _END_OF_NOTE)
+            for p, (offset, note) in offsets.items()
         }
 
         def finish() -> None:
