@@ -166,17 +166,21 @@ class SnapshotWriter:
     def write(self, writer: Writer, most_chunks: int) -> bool:
         """Send some more, and return whether the note now points at the finished snapshot."""
         snapshot, note = self._snapshot, self._note
-        for _ in range(most_chunks):
+        for step in range(1, most_chunks + 1):
             rows = self._cards.continue_snapshot(self._rows)
             packed = lz4.frame.compress(rows, content_checksum=True)
             value = snapshot.id.encode() + snapshot.chunks.to_bytes(4) + packed
-            snapshot.last = writer.send(
-                [self._state.chunk_message(self.partition, snapshot.slot, snapshot.chunks, value)]
-            )
+            chunk = self._state.chunk_message(self.partition, snapshot.slot, snapshot.chunks, value)
+            is_last = len(rows) < self._rows * self._cards.row_bytes
+            # Only the two ends' offsets are needed. The rest travel while the next is packed.
+            if is_last or not snapshot.chunks or step == most_chunks:
+                snapshot.last = writer.send([chunk])
+            else:
+                writer.queue([chunk])
             snapshot.first = snapshot.first if snapshot.chunks else snapshot.last
             snapshot.chunks += 1
             note.stored[snapshot.slot] = max(note.stored[snapshot.slot], snapshot.chunks)
-            if len(rows) < self._rows * self._cards.row_bytes:
+            if is_last:
                 self._finish(writer)
                 return True
         return False

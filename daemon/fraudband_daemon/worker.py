@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 # All in seconds.
 _IDLE_POLL = 0.2
 _COMMIT_EVERY = 0.25  # under a backlog; otherwise as soon as there is nothing more to read
+_COMMIT_SNAPSHOT_EVERY = 0.1  # a snapshot that falls behind a backlog makes a restore long
 _CHECK_EVERY = 1.0
 
 
@@ -85,8 +86,9 @@ class Worker:
 
     def _score_available(self, writer: Writer) -> bool:
         """Score until nothing is waiting or a commit is due. False if input has to be held back."""
-        wait = 0 if self._ownership.wants_snapshot() else _IDLE_POLL
-        records, due = self._ownership.poll(SLICE, wait), time.monotonic() + _COMMIT_EVERY
+        saving = self._ownership.wants_snapshot()
+        records = self._ownership.poll(SLICE, 0 if saving else _IDLE_POLL)
+        due = time.monotonic() + (_COMMIT_SNAPSHOT_EVERY if saving else _COMMIT_EVERY)
         self._oldest = records.timestamp(0) if records else None
         while records:
             try:
