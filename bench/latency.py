@@ -42,8 +42,8 @@ def wait_until_ready(environment: dict[str, str]) -> None:
     raise TimeoutError("the daemon did not become ready")
 
 
-def latencies(rig: Rig, rate: int, client: str) -> list[object]:
-    topic, group = rig.fill(iter(())), new_group()
+def latencies(rig: Rig, rate: int, partitions: int, client: str) -> list[object]:
+    topic, group = rig.fill(iter(()), partitions), new_group()
     # A wide band at the low rate, to have enough alerts to count.
     band = {"BAND__ALPHA": 0.4, "BAND__BETA": 0.5, "BAND__WINDOW": 200} if rate < 1000 else {}
     environment, messages = (
@@ -74,6 +74,7 @@ def latencies(rig: Rig, rate: int, client: str) -> list[object]:
         consumer.close()
     return [
         f"{rate:,}",
+        partitions,
         client,
         len(found),
         *map("{:.0f}".format, np.quantile(found, [0.5, 0.99, 0.999])),
@@ -95,9 +96,10 @@ def at_rest(rig: Rig, client: str) -> list[object]:
 def main() -> None:
     with Broker() as broker:
         rig = Rig(broker, arguments(__doc__).parse_args().data.resolve())
-        loads = [(50_000, "librdkafka"), (100, "librdkafka"), (100, "kafka-python")]
+        loads = [(100, 8, "librdkafka"), (100, 8, "kafka-python")]
+        loads += [(50_000, partitions, "librdkafka") for partitions in (8, 1)] * 3
         print_table(
-            ["a second", "client", "alerts", "median ms", "p99", "p99.9"],
+            ["a second", "partitions", "client", "alerts", "median ms", "p99", "p99.9"],
             (latencies(rig, *load) for load in loads),
         )
         print_table(

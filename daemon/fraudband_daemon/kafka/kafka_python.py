@@ -80,7 +80,6 @@ class _Connection:
                 auto_offset_reset="earliest",
                 enable_auto_commit=False,
                 isolation_level="read_committed",
-                fetch_max_wait_ms=250,
                 fetch_max_bytes=8 << 20,
                 max_partition_fetch_bytes=4 << 20,
                 metrics_enabled=False,
