@@ -41,10 +41,11 @@ class Rulings(NamedTuple):
         return is_flagged(self.outcome)
 
 
-_ONSET, _RISE = 0.65, 3.0  # from this share of the cap, the threshold rises by up to these logits
+_ONSET = 0.65  # the share of the cap from which the threshold rises
+_RISE = 0.4  # of the way to logits four times as rare, since each model has a scale of its own
 _HEADROOM = 0.04  # the last share of the cap, which goes to ever rarer scores
 _SETTLING = 25.0  # windows over which a surplus or shortfall of alerts is worked off
-_TIE_SPREAD = 0.02  # logits
+_TIE_SPREAD = 0.002  # logits
 
 _STATE = np.dtype(
     [
@@ -150,14 +151,15 @@ def _needed_rate(state: State, alerts: Array) -> float:
 def _aim(state: State, alerts: Array, learned: State, reference: F64) -> None:
     per_window = state.target * state.window
     rate = state.target * np.exp(-state.surplus / (_SETTLING * per_window))
+    quantile = exceeded_at(learned, reference, rate)
     state.current = state.preferred = min(
-        exceeded_at(learned, reference, rate),
-        quantiles.ceiling(learned, reference, state.cap / state.window, state.window),
+        quantile, quantiles.ceiling(learned, reference, state.cap / state.window, state.window)
     )
     used, usual = (state.raised - state.expired) / state.cap, min(per_window / state.cap, 0.95)
     onset, headroom = max(_ONSET, usual + 0.02), min(_HEADROOM, (1 - usual) / 2)
     if used > onset:
-        state.current += learned.stretch * _RISE * (used - onset) / (1 - onset)
+        to_rarer = exceeded_at(learned, reference, rate / 4) - quantile
+        state.current += _RISE * to_rarer * (used - onset) / (1 - onset)
     if 1 - used < headroom:
         # Rarer than all but a few of those flagged, and by a margin that a flood's outliers lack.
         left = max(1 - used, 0.5 / state.cap) / headroom
@@ -200,8 +202,10 @@ def _decide(
             oldest = state.expired % state.cap
             _aim(state, alerts, learned, reference)
         held = state.raised - state.expired
-        # Golden-ratio steps spread evenly, so that a due share of tied logits is flagged.
-        nudge = (np.float64(np.uint32(position * 2654435769)) / 2**32 - 0.5) * _TIE_SPREAD
+        # Golden-ratio steps spread evenly, so that a due share of tied logits is flagged. The log
+        # gives them a tail as long as real logits have, which the histogram can resolve.
+        step = (np.float32(np.uint32(position * 2654435769)) + np.float32(1)) / np.float32(2**32)
+        nudge = -(np.log(step) + 1) * _TIE_SPREAD
         threshold = np.float32(state.current - nudge if held < state.cap else np.inf)
         preferred = logit >= np.float32(state.preferred - nudge)
         forced = state.floor - held > max(state.window - 1 - position, 0)

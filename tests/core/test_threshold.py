@@ -92,8 +92,19 @@ def test_the_long_run_rate_follows_the_target(target, level, spread):
     rulings = Threshold(band, REFERENCE).decide(
         logits_of([(100_000, -6, 2), (3_000_000, level, spread)])
     )
-    assert rulings.flagged.mean() == pytest.approx(band.mean_rate, rel=0.08 if spread else 0.15)
+    assert rulings.flagged.mean() == pytest.approx(band.mean_rate, rel=0.08)
     assert (rulings.outcome == Outcome.FORCED).sum() < 0.01 * rulings.flagged.sum()
+
+
+def test_a_wave_is_caught_alike_whatever_the_scale_of_the_logits():
+    rng, place = np.random.default_rng(0), np.arange(1_500_000)
+    fraud = rng.random(len(place)) < np.where(place % 300_000 >= 200_000, 0.004, 0.0004)
+    logits = (rng.normal(-6, 2, len(place)) + 9 * fraud).astype("f4")
+    wide, narrow = (
+        Threshold(Band(), [scale * logit for logit in REFERENCE]).decide(scale * logits).flagged
+        for scale in (1, 0.25)
+    )
+    assert narrow[fraud].mean() == pytest.approx(wide[fraud].mean(), abs=0.01)
 
 
 def test_a_shift_shows_as_drift():
