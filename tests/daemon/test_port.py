@@ -11,6 +11,7 @@ from fraudband_daemon.kafka.port import BrokerError, Committed, Message, Span
 from fraudband_daemon.kafka.reading import Tail, read_spans, retained
 from fraudband_daemon.settings import KafkaSettings
 from fraudband_daemon.topics import ensure_topic
+from tests.conftest import start_broker
 from tools.broker import free_port
 
 
@@ -116,6 +117,16 @@ def test_either_client_reads_the_notes_that_the_other_committed(broker, client, 
     writer.begin()
     writer.commit(unique, notes, own(ours.member(unique, unique, join=False)).ticket)
     assert own(theirs.member(unique, unique, join=False)).committed(notes) == notes
+
+
+def test_a_new_broker_is_waited_for_when_asked_for_offsets(client):
+    with (
+        start_broker() as new,
+        closing(connect(KafkaSettings(bootstrap_servers=new.address, client=client))) as kafka,
+    ):
+        ensure_topic(kafka, "first", 1, {})
+        with closing(kafka.member("first", "first", join=False)) as member:
+            assert member.committed([0]) == {}
 
 
 def test_a_second_writer_fences_the_first(kafka, topic, own):

@@ -1,6 +1,7 @@
 """The port on confluent-kafka."""
 
 import logging
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -282,7 +283,7 @@ class _Member(_Consumer):
 
     def committed(self, partitions: Collection[int]) -> dict[int, Committed]:
         with self._connection.errors():
-            found = self._consumer.committed(self._places(partitions), self._connection.timeout)
+            found = self._from_coordinator(self._places(partitions))
             for error in filter(None, (place.error for place in found)):
                 raise rd.KafkaException(error)
         return {p.partition: Committed(p.offset, p.metadata or "") for p in found if p.offset >= 0}
@@ -290,6 +291,17 @@ class _Member(_Consumer):
     def seek(self, partition: int, offset: int) -> None:
         with self._connection.errors():
             self._consumer.seek(rd.TopicPartition(self._topic, partition, offset))
+
+    def _from_coordinator(self, places: list[rd.TopicPartition]) -> list[rd.TopicPartition]:
+        """A new or restarted broker names a group's coordinator before that is ready to answer."""
+        deadline = time.monotonic() + self._connection.timeout
+        while True:
+            try:
+                return self._consumer.committed(places, self._connection.timeout)
+            except rd.KafkaException as failure:
+                if "COORDINATOR" not in failure.args[0].name() or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.1)
 
     def _gain(self, consumer: rd.Consumer, places: list[rd.TopicPartition]) -> None:
         self._rebalance.gained.update(place.partition for place in places)
