@@ -296,6 +296,12 @@ def import_(file: Path, transactions: str, model: Path, config: Path | None, **l
         ),
         *(f"Row {row} matches no transaction: id {id_}" for row, id_ in done.unmatched),
     )
+    if done.overruled:
+        say(
+            f"On {done.overruled:,} transactions a later label says otherwise, and stands. A fraud "
+            "with no report time is dated labels.delay after it. A reversal with a blank date "
+            "overrules all."
+        )
 
 
 COMMANDS = (demo, run, replay, seed, doctor, archive, resend, labels)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -142,8 +143,14 @@ def promote(model: str, registry: Path, reason: str) -> None:
     folder = moves.Registry(registry)
     version = folder.admit(model)
     with folder.changing() as index:
+        before = index.live
         moves.promote(index, version, reason=reason)
     say(f"{version} is live.")
+    with suppress(FraudbandError):  # the one before may be the damaged one that is being replaced
+        if before and not folder.load(before).shares_state_with(folder.load(version).config):
+            say(
+                "Its [columns] or labels.delay differ, so running daemons need a restart to use it."
+            )
 
 
 @models.command()

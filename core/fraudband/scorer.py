@@ -1,6 +1,7 @@
 """The engine for Python callers."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
@@ -10,10 +11,12 @@ import numpy as np
 from fraudband.arrays import Array
 from fraudband.engine import Decisions, Engine
 from fraudband.errors import FraudbandError
+from fraudband.features.reports import make_reports
 from fraudband.model import Model
 from fraudband.records.batch import to_batch
-from fraudband.records.labels import read_labels
-from fraudband.records.messages import MessageDecoder
+from fraudband.records.messages import Decoded, MessageDecoder
+from fraudband.records.text import Text
+from fraudband.records.times import parse_time
 from fraudband.records.tokens import Tokenizer
 from fraudband.threshold import Outcome
 
@@ -72,9 +75,7 @@ class Scorer:
         """
         if not isinstance(transactions, dict | Mapping):
             return self._score_table(transactions)
-        decoded = self._decoder.decode([self._encode(transactions)])
-        if decoded.faults:
-            raise FraudbandError(decoded.faults[0].detail)
+        decoded = self._decode(transactions)
         _, logit, threshold, outcome, _ = self._engine.decide(decoded.batch)
         given = decoded.ids[0]
         self._scored += 1
@@ -82,20 +83,43 @@ class Scorer:
         id_ = self._scored - 1 if given is None else given
         return Decision(id_, logit.item(), score, least, bool(outcome.item() >= _FLAGGED))
 
-    def report(self, label: Mapping[str, Any]) -> None:
-        """Take in a fraud report or its reversal, shaped like a message on the labels topic."""
-        if not self._model.config.labels:
+    def report(
+        self,
+        transaction: Mapping[str, Any],
+        *,
+        fraud: bool = True,
+        reported: datetime | str | float | None = None,
+    ) -> None:
+        """Take in that a transaction, as `score` takes it, was fraud, or after all was not.
+
+        The report counts from `reported`, by default `labels.delay` after the transaction.
+        """
+        config = self._model.config
+        if not config.labels:
             raise FraudbandError("this model reads no fraud reports; train it with [labels]")
-        reports, _, faults = read_labels([self._encode(label)], self._model.config, self._tokenizer)
-        if faults:
-            raise FraudbandError(faults[0].detail)
+        about = self._decode(transaction).batch
+        if not self._columns.id:
+            content = (
+                part.tobytes() for part in (about.time, about.amount, about.card, about.keys)
+            )
+            about = about._replace(id=Text.of([b"".join(content).hex()]).keys())
+        known = np.nan if reported is None else parse_time(str(reported))
+        reports = make_reports(about, np.array([fraud]), np.array([known]), config)
         self._engine.featurizer.reports.add(reports)
+
+    def _decode(self, transaction: Mapping[str, Any]) -> Decoded:
+        decoded = self._decoder.decode([self._encode(transaction)])
+        if decoded.faults:
+            raise FraudbandError(decoded.faults[0].detail)
+        return decoded
 
     def _score_table(self, transactions: object) -> "pa.Table":
         import pyarrow as pa  # slow to import, and of no use to those who pass dicts
 
         from fraudband.records.tables import BadCell, standardised, to_cells
 
+        if isinstance(transactions, list | tuple):
+            raise FraudbandError("give one dict at a time, or a pandas, polars or Arrow table")
         table = standardised(pa.table(transactions), self._columns)
         batch, faults = to_batch(to_cells(table, self._columns), self._columns, self._tokenizer)
         if faults:

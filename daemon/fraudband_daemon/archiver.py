@@ -18,7 +18,7 @@ from fraudband.arrays import F64
 from fraudband.config import DAY
 from fraudband.errors import FraudbandError
 from fraudband.files.archive import ARCHIVED_ID, KINDS, Archive, Kind, Position
-from fraudband.files.output import sole_writer, whole_file
+from fraudband.files.output import remove_drafts, sole_writer, whole_file
 from fraudband.model import Model
 from fraudband.records.labels import read_labels
 from fraudband.records.tables import from_text
@@ -113,6 +113,7 @@ class Archiver:
                     self._settings, topic, partition, offsets.get(partition, span.first), span.first
                 )
         self._archive.advance(position)
+        remove_drafts(folder)
         for kind in KINDS:
             for path in self._archive.files(kind, complete=False):
                 path.unlink()

@@ -71,8 +71,6 @@ class _Doctor:
     def secret(self) -> _Results:
         if self._config.columns.card:
             yield "ok", f"its key id is {self._settings.tokenizer(self._config.columns).key_id}"
-            if len(self._settings.revealed_secret() or "") < 16:
-                yield "note", "one this short can be guessed; use `openssl rand -hex 32`"
 
     def topics(self) -> _Results:
         topics = self._topics

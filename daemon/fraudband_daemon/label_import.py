@@ -1,7 +1,7 @@
 """Publishes chargebacks and analysts' verdicts as labels."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from fraudband.config import Config
 from fraudband.errors import FraudbandError
+from fraudband.features.reports import Report
 from fraudband.files.database import open_database
 from fraudband.files.dataset import open_dataset
 from fraudband.files.labels_file import LabelsFile, reported_times
@@ -21,6 +22,7 @@ from fraudband.records.labels import read_labels
 from fraudband.records.times import FIRST_DATE
 from fraudband_daemon.kafka.port import Kafka
 from fraudband_daemon.kafka.reading import read_spans, retained
+from fraudband_daemon.recovery import check_secret
 from fraudband_daemon.replay import label_messages
 from fraudband_daemon.settings import Settings
 from fraudband_daemon.topics import ensure_topics
@@ -51,6 +53,7 @@ class Imported(NamedTuple):
     already_there: int
     other_codes: Counter[str]
     unmatched: list[tuple[int, str]]  # row of the file, from 1, and id
+    overruled: int  # transactions on which a later label says otherwise than this file
 
 
 def import_labels(
@@ -75,27 +78,34 @@ def import_labels(
     verdicts = LabelsFile(tables.to_text(table["id"]).keys(), labels, reported_times(table, "date"))
 
     ensure_topics(kafka, settings, config)
+    check_secret(kafka, settings, config.columns)
     topic = settings.topics.labels
     there = {
-        report[:3]
+        report[:3]: report
         for records in read_spans(kafka, topic, retained(kafka, topic))
         for report in read_labels(records.values, config, tokenizer).reports
     }
-    messages, found, done = [], 0, 0
+    messages, ours, done = [], list[Report](), 0
     with open_dataset(transactions, config, tokenizer, verdicts) as dataset:
         for chunk in dataset.chunks():
             for report, (_, message) in zip(
                 chunk.reports, label_messages(chunk, dataset, topic), strict=True
             ):
                 messages += [] if report[:3] in there else [message]
-                there.add(report[:3])
-            found, done = found + len(chunk.reports), done + chunk.batch.size
+                there[report[:3]] = report
+            ours += chunk.reports
+            done += chunk.batch.size
             progress("Matching", done, dataset.size)
     with closing(kafka.writer()) as writer:
         writer.send(messages)
     unmatched = [(int(row) + 1, str(table["id"][row].as_py())) for row in verdicts.unmatched]
     others = Counter(code for code in codes if code not in meanings)
-    return Imported(len(messages), found - len(messages), others, unmatched)
+    overruled = _standings(ours).items() - _standings(there.values()).items()
+    return Imported(len(messages), len(ours) - len(messages), others, unmatched, len(overruled))
+
+
+def _standings(reports: Iterable[Report]) -> dict[int, bool]:
+    return {report.id: report.fraud for report in sorted(reports, key=lambda report: report.order)}
 
 
 def _read(file: Path, layout: Layout, id_column: str) -> pa.RecordBatch:

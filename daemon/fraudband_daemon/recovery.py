@@ -3,17 +3,21 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 
+from fraudband.config import Columns
 from fraudband.engine import Engine
 from fraudband.errors import FraudbandError
 from fraudband_daemon.checkpoint import Note, StateTopic
 from fraudband_daemon.intake import Intake
 from fraudband_daemon.kafka.port import BrokerError, Committed, Kafka, Span
-from fraudband_daemon.kafka.reading import read_spans
+from fraudband_daemon.kafka.reading import all_partitions, read_spans
 from fraudband_daemon.settings import Settings
 
 log = logging.getLogger(__name__)
+
+_OTHER_SECRET = "FRAUDBAND_SECRET is not the one that this group's cards were stored under"
 
 
 def lose(settings: Settings, cause: str) -> None:
@@ -34,6 +38,17 @@ def check_expiry(settings: Settings, topic: str, partition: int, needed: int, fi
             f"partition {partition} of {topic} expired up to offset {first}, but is needed "
             f"from {needed}",
         )
+
+
+def check_secret(kafka: Kafka, settings: Settings, columns: Columns) -> None:
+    """For whatever publishes tokens beside the daemon, which could not read another secret's."""
+    topic, key_id = settings.scored_topic, settings.tokenizer(columns).key_id
+    if not columns.card or not (partitions := all_partitions(kafka, topic)):
+        return
+    with closing(kafka.member(settings.kafka.group, topic, join=False)) as group:
+        notes = [Note.decode(at.note) for at in group.committed(partitions).values()]
+    if any(note and note.key_id != key_id for note in notes):
+        lose(settings, _OTHER_SECRET)
 
 
 @dataclass
@@ -110,10 +125,7 @@ class Restorer:
             note = Note(fresh.columns, fresh.key_id, fresh.partitions, origin=0)
             self._rebuild(number, note, fresh.origin, "had its offset set by hand")
         if note.key_id != fresh.key_id:
-            lose(
-                self._settings,
-                "FRAUDBAND_SECRET is not the one that this group's cards were stored under",
-            )
+            lose(self._settings, _OTHER_SECRET)
             note.snapshot, note.origin = None, fresh.origin
         if note.columns != fresh.columns:
             self._rebuild(number, note, fresh.origin, "has history from other [columns]")

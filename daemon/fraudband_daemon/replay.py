@@ -20,6 +20,7 @@ from fraudband.records.messages import ROW_NUMBER_FIELD
 from fraudband.records.tables import to_text
 from fraudband.records.times import format_time
 from fraudband_daemon.kafka.port import Kafka, Message
+from fraudband_daemon.recovery import check_secret
 from fraudband_daemon.settings import Settings
 from fraudband_daemon.tabulating import encode_rows, scrubbed, time_values, tokens_of
 from fraudband_daemon.topics import ensure_topics
@@ -105,6 +106,7 @@ def replay(
     """Each report is published before the first transaction that could know of it."""
     topics = settings.topics
     ensure_topics(kafka, settings, dataset.config)
+    check_secret(kafka, settings, dataset.config.columns)
     partitions = kafka.partition_count(topics.transactions) or 1
     step, started = max(round(rate / 20), 1) if rate else 1 << 30, time.monotonic()
     waiting: list[tuple[float, Message]] = []

@@ -14,6 +14,8 @@ from fraudband.records.tokens import Tokenizer
 
 PREFIX = "FRAUDBAND_"
 
+_SHORTEST_SECRET = 16  # one that can be guessed gives the card numbers away
+
 
 def _revealed(secret: SecretStr | None, file: Path | None) -> str | None:
     if file:
@@ -160,9 +162,10 @@ class Settings(BaseSettings):
 
     def tokenizer(self, columns: Columns) -> Tokenizer:
         """For whatever stores or publishes cards, and so must have the secret."""
-        if columns.card and not self.revealed_secret():
+        if columns.card and len(self.revealed_secret() or "") < _SHORTEST_SECRET:
             raise FraudbandError(
-                "cards are stored and published as tokens, which needs a secret; "
+                "cards are stored and published as tokens, which needs a secret of at least "
+                f"{_SHORTEST_SECRET} characters; "
                 "set FRAUDBAND_SECRET to the output of `openssl rand -hex 32`, and keep it"
             )
         return Tokenizer(self.revealed_secret())

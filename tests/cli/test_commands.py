@@ -186,6 +186,34 @@ def test_init_gives_each_column_a_role_or_a_reason_for_none(world, tmp_path):
         assert reason in text
 
 
+def warehouse_export(world, file, date="%Y-%m-%d", rows=5000):
+    lines = [
+        f"{row['id']}|{row['time']:%H:%M:%S}|{row['time']:{date}}|{row['card']}|{row['merchant']}|"
+        f"{row['amount']}|{'Y|2025-03-01' if row['is_fraud'] else 'N|NULL'}"
+        for row in world.past.slice(0, rows).to_pylist()
+    ]
+    file.write_text("\n".join(["TXN_ID|TXN_TM|TXN_DT|PAN|MRCH_NM|TXN_AMT|FRD_IND|CB_DT", *lines]))
+    return file
+
+
+def test_init_reads_a_warehouses_abbreviations(world, tmp_path):
+    text = draft(warehouse_export(world, tmp_path / "export.csv"), None, ask=pytest.fail)
+    assert tomllib.loads(text)["columns"] == {
+        "label": "FRD_IND",
+        "id": "TXN_ID",
+        "time": "TXN_DT",
+        "amount": "TXN_AMT",
+        "card": "PAN",
+        "entities": ["MRCH_NM"],
+    }
+    assert "dates only" in text
+
+
+def test_init_names_unclear_dates_rather_than_go_without_a_time(world, tmp_path):
+    with pytest.raises(FraudbandError, match="day or month first"):
+        draft(warehouse_export(world, tmp_path / "export.csv", "%d/%m/%Y"), None, ask=pytest.fail)
+
+
 def test_init_sizes_the_window_to_a_day_and_asks_for_a_label_it_cannot_find(world, tmp_path):
     busy = world.save(
         Traffic(per_day=50_000).during(0, 3).rename_columns({"is_fraud": "bad"}), "busy"

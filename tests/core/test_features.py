@@ -276,6 +276,12 @@ def test_nothing_odd_spoils_a_history(intruders):
     )
 
 
+def test_a_card_that_begins_with_a_refund_is_one_card():
+    featurizer = Featurizer(CONFIG)
+    featurizer.advance(batch_of([USUAL[0]._replace(amount=-5), *USUAL[1:]]))
+    assert len(featurizer.cards) == 1
+
+
 def test_a_late_transaction_counts_as_of_its_own_time():
     late = [*USUAL[:4], USUAL[5], USUAL[6], USUAL[4], USUAL[7]]
     np.testing.assert_allclose(features_of(late)[-1], features_of(USUAL)[-1], rtol=1e-4, atol=1e-6)

@@ -161,7 +161,7 @@ def test_a_stray_date_does_not_move_the_end_of_the_data(world, rows):
             lambda rows: as_csv([*rows[:4], rows[4] | {"is_fraud": 2}]),
             "row 5: 'is_fraud' is not a label",
         ),
-        (lambda rows: as_csv(rows) + "Total,,,,,123.45,\n", "'time' is not a time"),
+        (lambda rows: as_csv(rows) + "Total,,,,,123.45,\n", "'time' is empty"),
         (
             lambda rows: as_csv(rows).replace("amount", "amuont"),
             "no column 'amount'; did you mean 'amuont'",
@@ -236,3 +236,16 @@ def test_a_wrong_configuration_names_cause_and_fix(tmp_path, old, new, cause):
     (file := tmp_path / "c.toml").write_text(CONFIG_TOML.replace(old, new))
     with pytest.raises(FraudbandError, match=cause):
         Config.load(file)
+
+
+@pytest.mark.parametrize("null", ["NULL", "\\N"])
+def test_a_databases_null_is_a_blank(rows, tmp_path, null):
+    config = CONFIG.model_copy(
+        update={"columns": CONFIG.columns.model_copy(update={"reported": "reported"})}
+    )
+    cardless = [row | {"card": null, "reported": null, "is_fraud": 1} for row in rows[:5]]
+    (file := tmp_path / "export.csv").write_text(as_csv(cardless))
+    with open_dataset(file, config) as dataset:
+        (chunk,) = dataset.chunks()
+    assert not chunk.batch.card.any()
+    assert {report.known - report.time for report in chunk.reports} == {config.labels.delay_seconds}

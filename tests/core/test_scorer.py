@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import numpy as np
 import onnx
 import pandas as pd
@@ -45,7 +47,7 @@ def test_reports_given_in_python_count_as_the_label_column_does(world):
     scorer = Scorer(world.model)
     for row in world.live.to_pylist():
         if row["is_fraud"]:
-            scorer.report(row | {"entities": {"merchant": row["merchant"]}})
+            scorer.report(row)
     assert scorer.score(world.live).to_pylist() == world.live_scores.to_pylist()
 
 
@@ -53,8 +55,8 @@ def test_an_undated_reversal_overrules_a_report_of_any_date(world, unlabelled):
     table, expected = unlabelled
     scorer = Scorer(world.model)
     for row in table.slice(0, 300).to_pylist():
-        scorer.report(row | {"reported": "2025-02-12T00:00:00Z"})
-        scorer.report(row | {"fraud": False})
+        scorer.report(row, reported=datetime(2025, 2, 12, tzinfo=UTC))
+        scorer.report(row, fraud=False)
     assert scorer.score(table).to_pylist() == expected.to_pylist()
 
 
@@ -63,6 +65,8 @@ def test_a_refused_transaction_changes_nothing(world, unlabelled):
     scorer, first = Scorer(world.model), table.slice(0, 1).to_pylist()[0]
     with pytest.raises(FraudbandError, match="amount"):
         scorer.score(first | {"amount": "lots"})
+    with pytest.raises(FraudbandError, match="one dict at a time"):
+        scorer.score([first])
     assert scorer.score(table).to_pylist() == expected.to_pylist()
 
 

@@ -53,9 +53,11 @@ def test_an_archive_killed_at_any_write_loses_and_doubles_nothing(
     for _ in range(5):
         with pytest.raises(KeyboardInterrupt):
             archive_once(site, tmp_path)
+    (left_by_a_kill := next(tmp_path.glob("*/day=*")) / ".000000001.parquet.0.part").touch()
     archive_once(site, tmp_path)
     archive_once(site, tmp_path)
     assert_whole(tmp_path, world.live)
+    assert not left_by_a_kill.exists()
 
 
 def test_the_command_survives_a_kill_and_keeps_no_card_number(deploy, world, tmp_path, client):
@@ -147,7 +149,7 @@ def test_chargebacks_are_joined_filtered_and_published_once(archived, world, tmp
     first, second = (
         import_labels(site.kafka, site.settings(), CONFIG, file, data, Layout()) for _ in range(2)
     )
-    assert first == (2, 0, {"13.1": 1}, [(3, "7")])
+    assert first == (2, 0, {"13.1": 1}, [(3, "7")], 0)
     assert second[:2] == (0, 2)
     fraud, cleared = site.read("labels")[before:]
     assert (str(fraud["id"]), fraud["fraud"], fraud["reported"], cleared["fraud"]) == (
@@ -161,3 +163,26 @@ def test_chargebacks_are_joined_filtered_and_published_once(archived, world, tmp
         {"merchant": rows[0]["merchant"]},
         f"_{rows[0]['card'][-4:]}",
     )
+
+
+def test_an_import_tells_of_verdicts_that_a_later_label_overrules(deploy, world, tmp_path):
+    site, file = deploy(), tmp_path / "verdicts.csv"
+    site.replay(world.live_file)
+    fraud = next(row for row in world.live.to_pylist() if row["is_fraud"])
+    for date, overruled in ((fraud["time"], 1), ("", 0)):
+        file.write_text(f"id,date,verdict\n{fraud['id']},{date},false positive\n")
+        done = import_labels(site.kafka, site.settings(), CONFIG, file, world.live_file, Layout())
+        assert (done.published, done.overruled) == (1, overruled)
+
+
+@pytest.mark.parametrize(
+    ("secret", "cause"), [("another long secret", "is not the one"), ("abc", "at least 16")]
+)
+def test_nothing_is_published_under_a_wrong_secret(archived, world, tmp_path, secret, cause):
+    site, file = archived[0], tmp_path / "verdicts.csv"
+    file.write_text(f"id,date,verdict\n{world.past['id'][0]},2025-03-01,fraud\n")
+    site.configure(secret=secret)
+    with pytest.raises(FraudbandError, match=cause):
+        import_labels(site.kafka, site.settings(), CONFIG, file, world.past_file, Layout())
+    with pytest.raises(FraudbandError, match=cause):
+        site.replay(world.live_file)

@@ -217,7 +217,10 @@ def test_state_from_other_columns_is_rebuilt(halfway, world):
             lambda site: site.kafka.logs[site.topics.transactions].append([]),
             "from 2 to 3 partitions",
         ),
-        (lambda site: site.configure(secret="another"), "FRAUDBAND_SECRET is not the one"),
+        (
+            lambda site: site.configure(secret="another long secret"),
+            "FRAUDBAND_SECRET is not the one",
+        ),
     ],
 )
 def test_what_cannot_be_repaired_is_refused_until_the_loss_is_accepted(halfway, harm, cause):

@@ -36,6 +36,24 @@ _NAMES = {
         "^id$|uuid|^ref(erence)?$",
     ),
 }
+_ABBREVIATIONS = {
+    "acct": "account",
+    "cb": "chargeback",
+    "ccy": "currency",
+    "cd": "code",
+    "crd": "card",
+    "ctry": "country",
+    "cust": "customer",
+    "dt": "date",
+    "dtm": "datetime",
+    "dttm": "datetime",
+    "frd": "fraud",
+    "merch": "merchant",
+    "mrch": "merchant",
+    "nbr": "number",
+    "nm": "name",
+    "tm": "time",
+}
 _ENTITY = (
     r"(merchant|terminal|device|store|shop|payee|ip|mid|tid)( (id|name|num|number|no|address))?$"
 )
@@ -56,9 +74,8 @@ class Proposal(NamedTuple):
 class _Column:
     def __init__(self, source: Source, name: str) -> None:
         self.name = name
-        self.words = " ".join(
-            re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-        )
+        words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+        self.words = " ".join(_ABBREVIATIONS.get(word, word) for word in words)
         self._source = source
         self._cache: dict[Converter, pa.Array | None] = {}
 
@@ -96,9 +113,15 @@ class _Column:
             ).as_py() < 0.6
         if role == "id":
             return bool(self.codes.max() + 1 > 0.98 * len(self.codes))
-        return role == "card" or bool(
-            self.read(tables.as_times if role == "time" else tables.as_numbers)
-        )
+        if role == "time":
+            # Dates that cannot be read fit too, so that the cause is reported.
+            return bool(self.read(tables.as_times)) or self._holds_dates()
+        return role == "card" or bool(self.read(tables.as_numbers))
+
+    def _holds_dates(self) -> bool:
+        text = self.read(tables.as_text)
+        date = r"^\d+[-/.]\w+[-/.]\d+"
+        return bool(text and pc.any(pc.match_substring_regex(text, date)).as_py())
 
 
 def draft(data: str | Path, label: str | None, ask: Callable[[list[str]], str]) -> str:
@@ -137,6 +160,8 @@ def draft(data: str | Path, label: str | None, ask: Callable[[list[str]], str]) 
         fraud, taken = np.asarray(chosen["label"]) == 1, {p.name for p in single.values()}
         cards = columns[single["card"].name].codes if "card" in single else None
         others = [_propose(c, fraud, cards) for c in columns.values() if c.name not in taken]
+        if "time" in single and not (tables.floats(chosen["time"]) % DAY > 0).any():
+            single["time"] = single["time"]._replace(reason=_DATES_ONLY)
         daily = _daily_volume(columns[single["time"].name]) if "time" in single else None
     return _write([*single.values(), *others], daily)
 
@@ -147,6 +172,14 @@ _WHY = {
     "amount": "named like one, and holds numbers",
     "card": "named like one; history is kept for each, and it should be the Kafka key",
     "id": "named like one, and different in each row",
+}
+
+
+_DATES_ONLY = "dates only; to catch much more, export date and time of day as one column"
+_LACKING = {
+    "time": "without one there is no card history, which is the largest gain",
+    "card": "with it and a time, each card's history is kept",
+    "amount": "name it here if there is one",
 }
 
 
@@ -229,6 +262,10 @@ def _write(proposals: list[Proposal], daily: float | None) -> str:
         "[columns]",
     ]
     lines += [f"{p.role} = {quoted(p.name)}  # {p.reason}" for p in proposals if p.role in _NAMES]
+    found = {p.role for p in proposals}
+    lines += [
+        f"# No {role} was found: {why}." for role, why in _LACKING.items() if role not in found
+    ]
     for role in _LISTS:
         if members := [f"    {quoted(p.name)},  # {p.reason}" for p in proposals if p.role == role]:
             lines += [f"{role} = [", *members, "]"]
@@ -251,7 +288,7 @@ def _write(proposals: list[Proposal], daily: float | None) -> str:
         f"beta = {band.beta}",
         f"window = {band.window}  # {why}",
     ]
-    if {"time"} < {p.role for p in proposals} & {"time", "card", "entities"}:
+    if {"time"} < found & {"time", "card", "entities"}:
         lines += [
             "",
             "[labels]",

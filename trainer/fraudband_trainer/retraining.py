@@ -44,6 +44,10 @@ class Retraining:
         secret: str | None = None,
     ) -> RetrainResult:
         """`config` defaults to the champion's. The result is also left in the registry."""
+        if not config and not self.registry.folder.exists():
+            raise FraudbandError(
+                f"there is no registry at {self.registry.folder}; to start one, give -c CONFIG"
+            )
         with sole_writer(self.registry.folder, "retrain"):
             try:
                 champion = self.registry.live_model() if self.registry.index().live else None

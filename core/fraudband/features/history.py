@@ -100,6 +100,8 @@ def _locate(index: I32, cards: Array, keys: U64, tally: I64, key: np.uint64, tim
     second = index[second_place]
     if second != ABSENT and _is_near(cards[second], time):
         return int(second)
+    if first != ABSENT and cards[first].seen == 0:  # it has had only refunds
+        return int(first)
     if first != ABSENT and second != ABSENT:
         return int(first if cards[first].count[_MONTH] < cards[second].count[_MONTH] else second)
     row = int(tally[USED])

@@ -29,7 +29,6 @@ from fraudband.records.tables import (
     to_cells,
     to_text,
 )
-from fraudband.records.times import SPELLINGS
 from fraudband.records.tokens import Tokenizer
 
 Labelling = str | Path | LabelsFile | None
@@ -157,8 +156,7 @@ class Dataset:
             for table in source.tables([columns.time or columns.inputs[0]]):
                 times = floats(table[0]) if columns.time else np.zeros(table.num_rows)
                 for row in np.flatnonzero(np.isnan(times))[:1]:
-                    complaint = f"{columns.time!r} is not a time; write {SPELLINGS}"
-                    raise self._error(self.size + row, complaint)
+                    raise self._error(self.size + row, f"{columns.time!r} is empty")
                 self.is_sorted &= bool(times[0] >= latest and (np.diff(times) >= 0).all())
                 latest, self.size = times[-1], self.size + len(times)
                 times.sort()

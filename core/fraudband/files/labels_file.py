@@ -11,7 +11,6 @@ from fraudband.config import Columns
 from fraudband.errors import FraudbandError
 from fraudband.files.source import Source
 from fraudband.records.tables import UNKNOWN, converters, floats, to_text
-from fraudband.records.times import SPELLINGS
 
 
 class Verdicts(NamedTuple):
@@ -23,12 +22,7 @@ class Verdicts(NamedTuple):
 
 
 def reported_times(table: pa.RecordBatch, name: str | None) -> F64:
-    if name not in table.column_names:
-        return np.full(table.num_rows, np.nan)
-    times = floats(table[name])
-    if np.isnan(times).sum() > table[name].null_count:
-        raise FraudbandError(f"{name!r} holds a value that is not a time; write {SPELLINGS}")
-    return times
+    return floats(table[name]) if name in table.column_names else np.full(table.num_rows, np.nan)
 
 
 class LabelsFile:

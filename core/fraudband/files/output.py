@@ -28,6 +28,12 @@ def whole_file(path: str | Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(folder: Path) -> None:
+    """Those that a kill left behind. Only the folder's sole writer may call this."""
+    for draft in list(folder.rglob(".*.part")):
+        draft.unlink()
+
+
 def write_whole(path: str | Path, content: bytes) -> None:
     with whole_file(path) as draft:
         draft.write_bytes(content)

@@ -23,6 +23,7 @@ _KINDS = {
     "csv": (".csv", ".tsv", ".txt"),
 }
 _TITLE_ROWS, _SPARE_CELLS = 50, 4
+_NULLS = r"('', 'NULL', '\N')"  # as databases export them; else cardless rows would share a history
 
 
 def find_files(data: str | Path) -> list[Path]:
@@ -169,7 +170,9 @@ class Source:
         place = next(at for at, count in enumerate(filled) if count > 0.67 * max(filled))
         header = [name.strip() for name in head[place] if name is not None]
         self._fields = {
-            f"nullif({sql}, '')": name for sql, name in zip(cells, header, strict=False) if name
+            f"CASE WHEN {sql} NOT IN {_NULLS} THEN {sql} END": name
+            for sql, name in zip(cells, header, strict=False)
+            if name
         }
         last = max(at for at, name in enumerate(header) if name)
         blank = [f"coalesce(trim({sql}), '') = ''" for sql in cells]

@@ -11,7 +11,7 @@ from fraudband.config import Columns
 from fraudband.errors import FraudbandError, suggest
 from fraudband.records.batch import Cells, number_fields, text_fields
 from fraudband.records.text import Text
-from fraudband.records.times import read_times
+from fraudband.records.times import SPELLINGS, read_times
 
 UNKNOWN = -1  # a label that is blank
 DECLINED = -2  # unknown too: the transaction was flagged, and has had no verdict
@@ -136,7 +136,7 @@ def as_ids(column: pa.Array, name: str) -> pa.Array:
 
 
 def as_times(column: pa.Array, name: str) -> pa.Array:
-    """Seconds since 1970; NaN where the value is not a time, and null where it is blank."""
+    """Seconds since 1970; null where it is blank."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         zone = getattr(column.type, "tz", None)
         micros = column.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
@@ -146,8 +146,10 @@ def as_times(column: pa.Array, name: str) -> pa.Array:
         blank = np.isnan(numbers)
     except pa.ArrowException:
         numbers, text = np.full(len(column), np.nan), as_text(column, name)
-        blank = pc.fill_null(pc.equal(text, ""), True).to_numpy(zero_copy_only=False)
-    return pa.array(read_times(numbers, to_text(text)), mask=blank)
+        blank = np.asarray(pc.is_in(pc.fill_null(_words(text), ""), pa.array(BLANKS)))
+    times = read_times(numbers, to_text(text))
+    _refuse(pa.array(np.isnan(times) & ~blank), f"{name!r} is not a time; write {SPELLINGS}")
+    return pa.array(times, mask=blank)
 
 
 def as_labels(column: pa.Array, name: str) -> pa.Array:
