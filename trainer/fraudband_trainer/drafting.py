@@ -175,7 +175,7 @@ _WHY = {
 }
 
 
-_DATES_ONLY = "dates only; to catch much more, export date and time of day as one column"
+_DATES_ONLY = "dates only; for the hour to count, export date and time of day as one column"
 _LACKING = {
     "time": "without one there is no card history, which is the largest gain",
     "card": "with it and a time, each card's history is kept",
