@@ -83,7 +83,9 @@ def draw(results: dict[tuple[str, int], list[Result]], band: Band, title: str, p
     for criterion, axes in zip(CRITERIA, histograms, strict=True):
         found = results[criterion, 10]
         scatter.scatter(
-            [r.mse for r in found], [r.pauc for r in found], label=f"{criterion.upper()} criterion"
+            [1000 * r.mse for r in found],
+            [r.pauc for r in found],
+            label=f"{criterion.upper()} criterion",
         )
         for name, shares in zip(
             ("legitimate", "fraud"), best[criterion, 10][0].histograms, strict=True
@@ -97,8 +99,7 @@ def draw(results: dict[tuple[str, int], list[Result]], band: Band, title: str, p
         )
     scatter.set(
         title="Figure 3: ten networks each, 10 hidden units",
-        xscale="log",
-        xlabel="MSE",
+        xlabel="MSE × 1000",
         ylabel="PAUC",
     )
     for size in (10, 20):
@@ -109,7 +110,7 @@ def draw(results: dict[tuple[str, int], list[Result]], band: Band, title: str, p
     gain.axvspan(100 * band.alpha, 100 * band.beta, color="tab:green", alpha=0.12)
     gain.axhline(0, color="grey", linewidth=0.8)
     gain.set(
-        title="Figure 4: top five by PAUC less top five by MSE",
+        title="Figure 4: PAUC less MSE, top five each",
         xlabel="rejection rate, %",
         ylabel="share of fraud caught",
     )
