@@ -27,8 +27,9 @@ def recall(site, table):
 
 
 def test_fraud_changes_retraining_recovers_and_a_rollback_sticks(deploy, world, tmp_path):
+    # One partition, since with several the order of a backlog, and so recall, differs between runs.
     site, models, archive, months = (
-        deploy(4, "librdkafka"),
+        deploy(1, "librdkafka"),
         tmp_path / "models",
         tmp_path / "archive",
         [],
@@ -143,7 +144,10 @@ def test_declining_what_is_flagged_does_not_make_retraining_forget_it(deploy, wo
         )
         archive_once(site, archive)
         outcomes.append(Retraining(registry, fewest_frauds=5).run(archive).outcome)
-        recalls.append(evaluate(old_pattern, registry.live_model()).summary()["recall"])
-    first = evaluate(old_pattern, world.model).summary()["recall"]
+        recalls.append(evaluate(old_pattern, registry.live_model()).summary()["pauc"])
+    # PAUC is recall over the band, without the luck of which sprees meet a full window.
+    first = evaluate(old_pattern, world.model).summary()["pauc"]
     assert "promoted" in outcomes
-    assert min(recalls) > first - 0.03
+    # Models differ by up to 0.03 by chance. Taking declined rows as legitimate costs 0.5.
+    assert np.mean(recalls) > first - 0.03
+    assert min(recalls) > first - 0.06

@@ -23,6 +23,7 @@ OFTEN = {"snapshot_records": 1}
 def _many_small_steps(monkeypatch):
     monkeypatch.setattr(worker, "SLICE", 400)
     monkeypatch.setattr(worker, "_COMMIT_EVERY", 0)
+    monkeypatch.setattr(worker, "_COMMIT_SNAPSHOT_EVERY", 0)
     monkeypatch.setattr(worker, "_IDLE_POLL", 0)
     monkeypatch.setattr(checkpoint, "MAX_RECORD_BYTES", 25_000)
     monkeypatch.setattr(ownership, "_CHUNKS_PER_COMMIT", 1)

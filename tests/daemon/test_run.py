@@ -122,7 +122,7 @@ def test_an_unreachable_broker_is_named_in_one_line(world, client, monkeypatch):
         "KAFKA__BOOTSTRAP_SERVERS": address,
         "KAFKA__CLIENT": client,
         "KAFKA__TIMEOUT": "1s",
-        "SECRET": "s",
+        "SECRET": "a secret of enough length",
     }.items():
         monkeypatch.setenv(f"FRAUDBAND_{name}", value)
     assert re.fullmatch(
