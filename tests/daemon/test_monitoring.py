@@ -163,6 +163,7 @@ def test_prometheus_scrapes_the_daemon_and_answers_every_dashboard_query(deploy,
             lambda: (
                 answer("fraudband_recall_ratio")
                 and answer("fraudband_score_drift_psi")
+                and answer("fraudband_feature_drift_psi")
                 and not site.lag()
             )
         )
