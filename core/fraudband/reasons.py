@@ -78,4 +78,4 @@ def _describe(
 
 
 def _figure(value: float) -> str:
-    return f"{value:,.0f}" if 10 <= abs(value) < 1e9 else f"{round(value, 4) + 0:.2g}"
+    return f"{value:,.0f}" if 10 <= abs(value) < 1e9 else f"{round(value, 4):z.2g}"

@@ -15,7 +15,6 @@ from fraudband.features.reports import make_reports
 from fraudband.model import Model
 from fraudband.records.batch import to_batch
 from fraudband.records.messages import Decoded, MessageDecoder
-from fraudband.records.text import Text
 from fraudband.records.times import parse_time
 from fraudband.records.tokens import Tokenizer
 from fraudband.threshold import Outcome
@@ -99,10 +98,7 @@ class Scorer:
             raise FraudbandError("this model reads no fraud reports; train it with [labels]")
         about = self._decode(transaction).batch
         if not self._columns.id:
-            content = (
-                part.tobytes() for part in (about.time, about.amount, about.card, about.keys)
-            )
-            about = about._replace(id=Text.of([b"".join(content).hex()]).keys())
+            about = about._replace(id=self._engine.featurizer.cards.marks(about) ^ about.card)
         known = np.nan if reported is None else parse_time(str(reported))
         reports = make_reports(about, np.array([fraud]), np.array([known]), config)
         self._engine.featurizer.reports.add(reports)

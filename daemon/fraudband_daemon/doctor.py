@@ -10,11 +10,11 @@ from fraudband.config import seconds
 from fraudband.errors import FraudbandError
 from fraudband.model import Model
 from fraudband.records.labels import read_labels
-from fraudband_daemon.checkpoint import Note
 from fraudband_daemon.intake import Intake
 from fraudband_daemon.kafka import connect
 from fraudband_daemon.kafka.port import AccessDenied, BrokerError, Kafka
 from fraudband_daemon.kafka.reading import all_partitions, sample
+from fraudband_daemon.recovery import committed_notes, has_other_secret
 from fraudband_daemon.settings import Settings
 from fraudband_daemon.topics import retention_problems, wanted_topics
 
@@ -123,21 +123,14 @@ class _Doctor:
         yield "ok", f"transactional ids that start with {settings.id_prefix} are allowed"
         if not (partitions := all_partitions(kafka, topic)):
             return
-        with closing(kafka.member(settings.group, topic, join=False)) as group:
-            committed = group.committed(partitions)
+        committed = committed_notes(kafka, self._settings)
         yield (
             "ok",
             f"{settings.group} "
             f"{'has offsets' if committed else 'is new, and will start at the earliest offset'}",
         )
-        notes = [
-            note
-            for at in committed.values()
-            if (note := Note.decode(at.note)) and self._config.columns.card
-        ]
-        if any(
-            note.key_id != self._settings.tokenizer(self._config.columns).key_id for note in notes
-        ):
+        notes = [note for note in committed if note and self._config.columns.card]
+        if notes and has_other_secret(notes, self._settings.tokenizer(self._config.columns)):
             yield "FAIL", "its cards were stored under another FRAUDBAND_SECRET"
         if any(note.partitions != len(partitions) for note in notes):
             yield "FAIL", f"{topic} has another number of partitions than when it last ran"

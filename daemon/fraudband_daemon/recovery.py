@@ -2,13 +2,14 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 
 from fraudband.config import Columns
 from fraudband.engine import Engine
 from fraudband.errors import FraudbandError
+from fraudband.records.tokens import Tokenizer
 from fraudband_daemon.checkpoint import Note, StateTopic
 from fraudband_daemon.intake import Intake
 from fraudband_daemon.kafka.port import BrokerError, Committed, Kafka, Span
@@ -40,14 +41,22 @@ def check_expiry(settings: Settings, topic: str, partition: int, needed: int, fi
         )
 
 
+def committed_notes(kafka: Kafka, settings: Settings) -> list[Note | None]:
+    """One for each of the group's committed offsets, read without joining it."""
+    if not (partitions := all_partitions(kafka, topic := settings.scored_topic)):
+        return []
+    with closing(kafka.member(settings.kafka.group, topic, join=False)) as group:
+        return [Note.decode(at.note) for at in group.committed(partitions).values()]
+
+
+def has_other_secret(notes: Iterable[Note | None], tokenizer: Tokenizer) -> bool:
+    return any(note and note.key_id != tokenizer.key_id for note in notes)
+
+
 def check_secret(kafka: Kafka, settings: Settings, columns: Columns) -> None:
     """For whatever publishes tokens beside the daemon, which could not read another secret's."""
-    topic, key_id = settings.scored_topic, settings.tokenizer(columns).key_id
-    if not columns.card or not (partitions := all_partitions(kafka, topic)):
-        return
-    with closing(kafka.member(settings.kafka.group, topic, join=False)) as group:
-        notes = [Note.decode(at.note) for at in group.committed(partitions).values()]
-    if any(note and note.key_id != key_id for note in notes):
+    tokenizer = settings.tokenizer(columns)
+    if columns.card and has_other_secret(committed_notes(kafka, settings), tokenizer):
         lose(settings, _OTHER_SECRET)
 
 

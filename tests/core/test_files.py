@@ -163,6 +163,10 @@ def test_a_stray_date_does_not_move_the_end_of_the_data(world, rows):
         ),
         (lambda rows: as_csv(rows) + "Total,,,,,123.45,\n", "'time' is empty"),
         (
+            lambda rows: as_csv([*rows[:4], rows[4] | {"time": "noon"}]),
+            "row 5: 'time' is not a time",
+        ),
+        (
             lambda rows: as_csv(rows).replace("amount", "amuont"),
             "no column 'amount'; did you mean 'amuont'",
         ),

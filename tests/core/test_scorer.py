@@ -8,6 +8,8 @@ import pytest
 
 from fraudband import FraudbandError, Scorer
 from fraudband.model import FORMAT_KEY, Model
+from fraudband_trainer import train
+from tests.world import CONFIG
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +51,15 @@ def test_reports_given_in_python_count_as_the_label_column_does(world):
         if row["is_fraud"]:
             scorer.report(row)
     assert scorer.score(world.live).to_pylist() == world.live_scores.to_pylist()
+
+
+def test_reports_are_told_apart_without_an_id_column(world):
+    columns = CONFIG.columns.model_copy(update={"id": None})
+    model = train(world.past_file, CONFIG.model_copy(update={"columns": columns})).model
+    scorer = Scorer(model)
+    for row in 2 * [row for row in world.live.to_pylist() if row["is_fraud"]]:
+        scorer.report(row)
+    assert scorer.score(world.live).to_pylist() == world.scores(world.live_file, model).to_pylist()
 
 
 def test_an_undated_reversal_overrules_a_report_of_any_date(world, unlabelled):

@@ -59,7 +59,7 @@ class CardTable:
             (self._index, self._cards, self._cards["key"], self._slots, self._bounds, self._tally),
             spill,
             (
-                self._marks(batch),
+                self.marks(batch),
                 batch.time,
                 batch.amount,
                 batch.card,
@@ -108,8 +108,8 @@ class CardTable:
         self._tally[USED] = end
         enter(self._index, self._keys, start)
 
-    def _marks(self, batch: Batch) -> U64:
-        """What tells a resent transaction from a new one: its id, else all else about it."""
+    def marks(self, batch: Batch) -> U64:
+        """What tells one of a card's transactions from another: its id, else all else about it."""
         if self._has_ids:
             return batch.id
         marks = batch.time.view(np.uint64) * _MIXER
