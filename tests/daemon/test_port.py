@@ -1,6 +1,7 @@
 """The contract that all three drivers keep."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
@@ -186,3 +187,14 @@ def test_an_unreachable_broker_is_named(client):
         connect(
             KafkaSettings(bootstrap_servers=address, client=client, timeout="1s")
         ).partition_count("x")
+
+
+def test_a_call_made_while_the_broker_is_away_waits_for_it(client):
+    with start_broker() as broker, ThreadPoolExecutor() as background:
+        settings = KafkaSettings(bootstrap_servers=broker.address, client=client, timeout="90s")
+        with closing(connect(settings)) as kafka:
+            ensure_topic(kafka, "kept", 2, {})
+            broker.stop()
+            answer = background.submit(retained, kafka, "kept")
+            broker.start()
+            assert answer.result() == {0: Span(0, 0), 1: Span(0, 0)}

@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives import serialization
 from fraudband.errors import FraudbandError
 from fraudband_daemon.doctor import examine
 from fraudband_daemon.kafka import connect
-from fraudband_daemon.settings import Topics
+from fraudband_daemon.kafka.port import BrokerError
+from fraudband_daemon.settings import KafkaSettings, Topics
 from fraudband_daemon.topics import ensure_topics
 from tests.conftest import start_broker
 from tests.daemon.deployment import Deployment, wait_for
@@ -128,6 +129,14 @@ def test_a_failed_handshake_names_its_cause_and_no_secret(
     message = fraudband("run", "-m", world.model_file, status=1, env=environment).stderr
     assert cause in message.lower()
     assert PASSWORD not in message
+
+
+def test_a_refused_login_is_named_every_time(secured, files, client):
+    """Whether kafka-python keeps the broker's answer is a matter of microseconds."""
+    login = way_in("SCRAM-SHA-512", secured, files) | {"sasl_username": "nobody", "timeout": "2s"}
+    for _ in range(5):
+        with pytest.raises(BrokerError, match=r"(?i)authenticat"):
+            connect(KafkaSettings(client=client, **login)).partition_count("any")
 
 
 def grant_documented_acls(site, address):

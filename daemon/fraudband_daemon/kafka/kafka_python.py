@@ -18,6 +18,7 @@ from kafka.admin import ConfigResource
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.structs import MemberState
 
+from fraudband_daemon.kafka.patience import HandshakeFailure, patiently
 from fraudband_daemon.kafka.port import (
     MAX_POLL_INTERVAL_MS,
     NO_RECORDS,
@@ -36,14 +37,26 @@ _MOST_QUEUED = 50_000  # the producer sets no bound of its own
 _END_OF_NOTE = "\0"
 
 
-class _Refusals(logging.Handler):
-    """A failed handshake reaches callers only as a timeout; its cause is in kafka-python's log."""
+class _HandshakeWatcher(logging.Handler):
+    """Finds why a handshake failed in kafka-python's log, the only place where it says."""
 
-    latest: str | None = None
+    def __init__(self, settings: KafkaSettings) -> None:
+        super().__init__(logging.WARNING)
+        self.failure = HandshakeFailure(settings.timeout_seconds)
+        self._hang_up = "the broker hung up during the handshake; check kafka.security_protocol"
+        if "SASL" in settings.security_protocol:
+            self._hang_up += ", and the user name and password that it authenticates"
+        elif "SSL" in settings.security_protocol:
+            self._hang_up += ", and the client's certificate"
 
     def emit(self, record: logging.LogRecord) -> None:
-        if cause := re.search(r"(\[SSL|\w*Authentication).*", record.getMessage()):
-            self.latest = cause[0]
+        message = record.getMessage()
+        if cause := re.search(r"(\[SSL|\w*Authentication).*", message):
+            self.failure.note(cause[0])
+        # A broker sends its refusal and hangs up. When both arrive at once, which is the rule on a
+        # busy machine, kafka-python throws the refusal away.
+        elif re.match("Bootstrap .* socket disconnected", message) and not self.failure.cause:
+            self.failure.note(self._hang_up)
 
 
 class _Connection:
@@ -51,7 +64,7 @@ class _Connection:
 
     def __init__(self, settings: KafkaSettings) -> None:
         self.settings, self.timeout_ms = settings, round(1000 * settings.timeout_seconds)
-        self.refusals = _Refusals(logging.WARNING)
+        self.handshakes = _HandshakeWatcher(settings)
         self.config: dict[str, Any] = {
             "bootstrap_servers": settings.bootstrap_servers.replace(" ", "").split(","),
             "bootstrap_timeout_ms": self.timeout_ms,
@@ -95,7 +108,8 @@ class _Connection:
             detail = str(error) if kind in str(error) else f"{kind} {error}"
             if "Authorization" in kind:
                 raise AccessDenied(f"Kafka at {address} refused: {detail}") from None
-            raise BrokerError(f"Kafka at {address}: {self.refusals.latest or detail}") from None
+            cause = self.handshakes.failure.cause or detail
+            raise BrokerError(f"Kafka at {address}: {cause}") from None
 
     def in_time(self, call: Callable[[], _Result]) -> _Result:
         """For calls that take no timeout. One that overruns is left behind on its thread."""
@@ -111,21 +125,25 @@ class _Connection:
         with self.errors():
             return outcome.result(self.timeout_ms / 1000)
 
+    def ask(self, call: Callable[[], _Result]) -> _Result:
+        """For an admin call, which does no harm if it is made twice."""
+        return patiently(lambda: self.in_time(call), self.settings.timeout_seconds)
+
 
 class KafkaPython:
     name = "kafka-python"
 
     def __init__(self, settings: KafkaSettings) -> None:
         connection = self._connection = _Connection(settings)
-        logging.getLogger("kafka").addHandler(connection.refusals)
+        logging.getLogger("kafka").addHandler(connection.handshakes)
         try:
             with connection.errors():
                 self._admin = kafka.KafkaAdminClient(
                     **connection.config, request_timeout_ms=connection.timeout_ms
                 )
-        finally:
-            logging.getLogger("kafka").removeHandler(connection.refusals)
-            connection.refusals.latest = None
+        except BaseException:
+            logging.getLogger("kafka").removeHandler(connection.handshakes)
+            raise
 
     def partition_count(self, topic: str) -> int | None:
         found = self._describe(topic)
@@ -138,14 +156,18 @@ class KafkaPython:
 
     def create_topic(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
         wanted = {topic: {"num_partitions": partitions or -1, "configs": dict(config)}}
-        with self._connection.errors(), suppress(errors.TopicAlreadyExistsError):
-            self._admin.create_topics(wanted)
+
+        def create() -> None:
+            with suppress(errors.TopicAlreadyExistsError):
+                self._admin.create_topics(wanted)
+
+        self._connection.ask(create)
 
     def topic_config(self, topic: str) -> dict[str, str]:
-        with self._connection.errors():
-            found = self._admin.describe_configs(
-                [ConfigResource("TOPIC", topic)], config_filter="all"
-            )
+        wanted = [ConfigResource("TOPIC", topic)]
+        found = self._connection.ask(
+            lambda: self._admin.describe_configs(wanted, config_filter="all")
+        )
         return {name: entry["value"] for name, entry in found["topic"][topic].items()}
 
     def rights(self, topic: str) -> set[str]:
@@ -169,10 +191,11 @@ class KafkaPython:
         return _Writer(self._connection, transactional_id)
 
     def close(self) -> None:
+        logging.getLogger("kafka").removeHandler(self._connection.handshakes)
         self._admin.close()
 
     def _describe(self, topic: str) -> Any:
-        return self._connection.in_time(lambda: self._admin.describe_topics([topic]))[0]
+        return self._connection.ask(lambda: self._admin.describe_topics([topic]))[0]
 
     def _offsets(
         self, topic: str, partitions: Collection[int], spec: Any, committed: bool
@@ -183,7 +206,7 @@ class KafkaPython:
             if committed
             else kafka.IsolationLevel.READ_UNCOMMITTED
         )
-        found = self._connection.in_time(lambda: self._admin.list_partition_offsets(wanted, level))
+        found = self._connection.ask(lambda: self._admin.list_partition_offsets(wanted, level))
         return {place.partition: answer.offset for place, answer in found.items()}
 
 

@@ -1,16 +1,17 @@
 """The port on confluent-kafka."""
 
 import logging
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import confluent_kafka as rd
 import numpy as np
 from confluent_kafka import admin
 
 from fraudband.errors import FraudbandError
+from fraudband_daemon.kafka.patience import HandshakeFailure, patiently
 from fraudband_daemon.kafka.port import (
     MAX_POLL_INTERVAL_MS,
     NO_RECORDS,
@@ -25,13 +26,15 @@ from fraudband_daemon.settings import KafkaSettings
 
 log = logging.getLogger("librdkafka")
 
+_Result = TypeVar("_Result")
+
 
 class _Connection:
     """What all of a driver's clients share."""
 
     def __init__(self, settings: KafkaSettings) -> None:
         self.settings, self.timeout = settings, settings.timeout_seconds
-        self._refusal: str | None = None
+        self._handshake = HandshakeFailure(self.timeout)
 
     def config(self, **more: Any) -> dict[str, Any]:
         settings = self.settings
@@ -86,12 +89,12 @@ class _Connection:
             error, address = failure.args[0], self.settings.bootstrap_servers
             if "AUTHORIZATION_FAILED" in error.name() or error.code() == rd.KafkaError._INVALID_ARG:
                 raise AccessDenied(f"Kafka at {address} refused: {error.str()}") from None
-            raise BrokerError(f"Kafka at {address}: {self._refusal or error.str()}") from None
+            cause = self._handshake.cause or error.str()
+            raise BrokerError(f"Kafka at {address}: {cause}") from None
 
     def _note(self, error: rd.KafkaError) -> None:
-        """A failed handshake reaches callers only as a timeout, so keep its cause."""
         if error.code() in (rd.KafkaError._AUTHENTICATION, rd.KafkaError._SSL):
-            self._refusal = error.str()
+            self._handshake.note(error.str())
 
 
 class Librdkafka:
@@ -105,7 +108,7 @@ class Librdkafka:
             self._admin = admin.AdminClient(self._connection.config())
 
     def partition_count(self, topic: str) -> int | None:
-        with self._asking():
+        def count() -> int | None:
             found = self._admin.list_topics(topic, timeout=self._timeout).topics[topic]
             if found.error and found.error.code() == rd.KafkaError.UNKNOWN_TOPIC_OR_PART:
                 return None
@@ -113,37 +116,29 @@ class Librdkafka:
                 raise rd.KafkaException(found.error)
             return len(found.partitions)
 
+        return self._ask(count)
+
     def create_topic(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
         wanted = admin.NewTopic(topic, partitions or -1, -1, config=dict(config))
-        with self._asking():
+
+        def create() -> None:
             try:
-                self._admin.create_topics([wanted], request_timeout=self._timeout)[topic].result(
-                    self._patience
-                )
+                self._answers(self._admin.create_topics, [wanted])
             except rd.KafkaException as failure:
                 if failure.args[0].code() != rd.KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
 
+        self._ask(create)
+
     def topic_config(self, topic: str) -> dict[str, str]:
         resource = admin.ConfigResource(admin.ResourceType.TOPIC, topic)
-        with self._asking():
-            answers = self._admin.describe_configs([resource], request_timeout=self._timeout)
-            return {
-                name: entry.value
-                for name, entry in answers[resource].result(self._patience).items()
-            }
+        found = self._ask(lambda: self._answers(self._admin.describe_configs, [resource]))
+        return {name: entry.value for name, entry in found[resource].items()}
 
     def rights(self, topic: str) -> set[str]:
-        with self._asking():
-            answers = self._admin.describe_topics(
-                rd.TopicCollection([topic]),
-                include_authorized_operations=True,
-                request_timeout=self._timeout,
-            )
-            return {
-                operation.name
-                for operation in answers[topic].result(self._patience).authorized_operations
-            }
+        describe = partial(self._admin.describe_topics, include_authorized_operations=True)
+        found = self._ask(lambda: self._answers(describe, rd.TopicCollection([topic])))
+        return {operation.name for operation in found[topic].authorized_operations}
 
     def first_offsets(self, topic: str, partitions: Collection[int]) -> dict[int, int]:
         return self._offsets(topic, partitions, admin.OffsetSpec.earliest(), False)
@@ -170,28 +165,30 @@ class Librdkafka:
     ) -> dict[int, int]:
         if not partitions:
             return {}
-        with self._asking():
-            answers = self._admin.list_offsets(
-                {rd.TopicPartition(topic, partition): spec for partition in partitions},
-                isolation_level=rd.IsolationLevel.READ_COMMITTED
-                if committed
-                else rd.IsolationLevel.READ_UNCOMMITTED,
-                request_timeout=self._timeout,
-            )
-            return {
-                place.partition: answer.result(self._patience).offset
-                for place, answer in answers.items()
-            }
+        levels = rd.IsolationLevel
+        level = levels.READ_COMMITTED if committed else levels.READ_UNCOMMITTED
+        look_up = partial(self._admin.list_offsets, isolation_level=level)
+        wanted = {rd.TopicPartition(topic, partition): spec for partition in partitions}
+        found = self._ask(lambda: self._answers(look_up, wanted))
+        return {place.partition: answer.offset for place, answer in found.items()}
 
-    @contextmanager
-    def _asking(self) -> Iterator[None]:
-        with self._connection.errors():
-            try:
-                yield
-            except TimeoutError:
-                raise rd.KafkaException(rd.KafkaError(rd.KafkaError._TIMED_OUT)) from None
-            finally:
-                self._admin.poll(0)  # delivers log lines and connection errors
+    def _answers(self, request: Callable[..., Any], subjects: object) -> dict[Any, Any]:
+        futures = request(subjects, request_timeout=self._timeout)
+        return {subject: future.result(self._patience) for subject, future in futures.items()}
+
+    def _ask(self, call: Callable[[], _Result]) -> _Result:
+        """For an admin call, which does no harm if it is made twice."""
+
+        def attempt() -> _Result:
+            with self._connection.errors():
+                try:
+                    return call()
+                except TimeoutError:
+                    raise rd.KafkaException(rd.KafkaError(rd.KafkaError._TIMED_OUT)) from None
+                finally:
+                    self._admin.poll(0)  # delivers log lines and connection errors
+
+        return patiently(attempt, self._timeout)
 
 
 class _Consumer:
@@ -282,26 +279,21 @@ class _Member(_Consumer):
         return changes
 
     def committed(self, partitions: Collection[int]) -> dict[int, Committed]:
-        with self._connection.errors():
-            found = self._from_coordinator(self._places(partitions))
-            for error in filter(None, (place.error for place in found)):
-                raise rd.KafkaException(error)
+        def fetch() -> list[rd.TopicPartition]:
+            with self._connection.errors():
+                found = self._consumer.committed(self._places(partitions), timeout)
+                for error in filter(None, (place.error for place in found)):
+                    raise rd.KafkaException(error)
+            return found
+
+        # A new or restarted broker names a group's coordinator before that is ready to answer.
+        timeout = self._connection.timeout
+        found = patiently(fetch, timeout)
         return {p.partition: Committed(p.offset, p.metadata or "") for p in found if p.offset >= 0}
 
     def seek(self, partition: int, offset: int) -> None:
         with self._connection.errors():
             self._consumer.seek(rd.TopicPartition(self._topic, partition, offset))
-
-    def _from_coordinator(self, places: list[rd.TopicPartition]) -> list[rd.TopicPartition]:
-        """A new or restarted broker names a group's coordinator before that is ready to answer."""
-        deadline = time.monotonic() + self._connection.timeout
-        while True:
-            try:
-                return self._consumer.committed(places, self._connection.timeout)
-            except rd.KafkaException as failure:
-                if "COORDINATOR" not in failure.args[0].name() or time.monotonic() > deadline:
-                    raise
-            time.sleep(0.1)
 
     def _gain(self, consumer: rd.Consumer, places: list[rd.TopicPartition]) -> None:
         self._rebalance.gained.update(place.partition for place in places)

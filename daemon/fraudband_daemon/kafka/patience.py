@@ -1,0 +1,40 @@
+"""What the drivers share in waiting for a broker: trying again, and saying why it failed."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from fraudband_daemon.kafka.port import BrokerError
+
+_Result = TypeVar("_Result")
+_PAUSE = 0.05  # seconds between tries
+
+
+def patiently(call: Callable[[], _Result], timeout: float) -> _Result:
+    """Try until the timeout. A client fails at once while it waits to connect again."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return call()
+        except BrokerError:
+            if time.monotonic() + _PAUSE > deadline:
+                raise
+        time.sleep(_PAUSE)
+
+
+class HandshakeFailure:
+    """The cause of the latest failed handshake, which reaches callers only as a timeout."""
+
+    def __init__(self, timeout: float) -> None:
+        # A client tries again each second or so. What it has stopped meeting is no longer a cause.
+        self._lasts = timeout + 2
+        self._cause: str | None = None
+        self._until = 0.0
+
+    @property
+    def cause(self) -> str | None:
+        return self._cause if time.monotonic() < self._until else None
+
+    def note(self, cause: str) -> None:
+        self._cause = cause
+        self._until = time.monotonic() + self._lasts
