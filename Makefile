@@ -2,16 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
 
-.PHONY: demo test kafka bench
+.PHONY: demo lint check test kafka bench
 
 demo: .venv/.base
 	$(BIN)/fraudband demo
 
-test: .venv/.test
+lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check: lint
+	TEST_WITHOUT_SERVERS=1 $(BIN)/pytest --numprocesses 2 --quiet -rf
+
+test: lint
 	$(BIN)/pytest
 
 kafka:
