@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from bench.common import SPLITS, arguments, between, config_of, print_table, whole_sample
-from fraudband_trainer.default import default_shape, fit_shape
-from fraudband_trainer.encoding import plain_scaling
-from fraudband_trainer.evolution import Evolution, evolve, subsample
-from fraudband_trainer.network import Network, Shape
-from fraudband_trainer.paper import choose_features
+from fraudband_trainer.methods.default import default_shape, fit_shape
+from fraudband_trainer.methods.encoding import plain_scaling
+from fraudband_trainer.methods.evolution import Evolution, evolve, subsample
+from fraudband_trainer.methods.network import Network, Shape
+from fraudband_trainer.methods.paper import choose_features
 from fraudband_trainer.sample import Rows, Sample
 
 

@@ -13,7 +13,7 @@ from bench.common import SPLITS, arguments, between, config_of, print_table, who
 from fraudband.config import DAY, Config
 from fraudband.model import Model
 from fraudband.pauc import average_precision
-from fraudband.records.times import parse_time
+from fraudband.records.values.times import parse_time
 from fraudband_trainer import evaluate, train
 from fraudband_trainer.sample import Rows
 from fraudband_trainer.training import Options, train_on

@@ -13,7 +13,7 @@ import numpy as np
 from fraudband.config import Config
 from fraudband.files.dataset import open_dataset
 from fraudband.model import Model
-from fraudband.records.times import parse_time
+from fraudband.records.values.times import parse_time
 from fraudband_trainer import train
 from fraudband_trainer.sample import Rows, Sample, collect
 

@@ -12,10 +12,17 @@ from bench.common import SPLITS, arguments, between, config_of, print_table, sec
 from fraudband.arrays import Array
 from fraudband.config import Band
 from fraudband.pauc import capture_curve
-from fraudband_trainer import evolution
-from fraudband_trainer.encoding import Ramps, plain_scaling
-from fraudband_trainer.evolution import KAPPA, THRESHOLDS, Evolution, Problem, evolve, subsample
-from fraudband_trainer.paper import choose_features
+from fraudband_trainer.methods import evolution
+from fraudband_trainer.methods.encoding import Ramps, plain_scaling
+from fraudband_trainer.methods.evolution import (
+    KAPPA,
+    THRESHOLDS,
+    Evolution,
+    Problem,
+    evolve,
+    subsample,
+)
+from fraudband_trainer.methods.paper import choose_features
 from fraudband_trainer.sample import Rows
 
 CRITERIA, SIZES, NETWORKS = ("pauc", "mse"), (10, 15, 20), 10

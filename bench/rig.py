@@ -18,8 +18,8 @@ from confluent_kafka.admin import AdminClient
 from bench.common import default_model
 from fraudband.files.dataset import open_dataset
 from fraudband.records.tokens import Tokenizer
+from fraudband_daemon.jobs.replay import label_messages
 from fraudband_daemon.kafka import connect
-from fraudband_daemon.replay import label_messages
 from fraudband_daemon.settings import KafkaSettings, Topics
 from fraudband_daemon.topics import ensure_topic
 from tools.broker import Broker, free_port

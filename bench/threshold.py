@@ -8,10 +8,10 @@ from river import anomaly
 
 from bench.common import SPLITS, arguments, default_model, print_table, seconds, spread
 from bench.scenarios import BURST, Stream, scenarios
-from fraudband import quantiles
 from fraudband.arrays import F32, Array, Bools
 from fraudband.config import Band
-from fraudband.threshold import Outcome, Threshold
+from fraudband.decision import quantiles
+from fraudband.decision.threshold import Outcome, Threshold
 from fraudband_trainer import evaluate
 
 BAND = Band()

@@ -12,10 +12,10 @@ def run_blind() -> None:
     from fraudband_cli.main import main
 
     with (
-        patch("fraudband.reasons.Explainer.explain", lambda _, rows: [[]] * len(rows)),
-        patch("fraudband.drift.Drift.observe", lambda *_: None),
-        patch("fraudband_daemon.outbox.Outbox.count_committed", lambda *_: None),
-        patch("fraudband_daemon.duty.Duty.keep", lambda *_: None),
+        patch("fraudband.model.reasons.Explainer.explain", lambda _, rows: [[]] * len(rows)),
+        patch("fraudband.model.drift.Drift.observe", lambda *_: None),
+        patch("fraudband_daemon.messages.outbox.Outbox.count_committed", lambda *_: None),
+        patch("fraudband_daemon.worker.side_jobs.Duty.keep", lambda *_: None),
     ):
         main()
 

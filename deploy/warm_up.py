@@ -7,11 +7,11 @@ from pathlib import Path
 from fraudband.features.featurizer import Featurizer
 from fraudband.files.dataset import open_dataset
 from fraudband_cli.simulation import CONFIG, Traffic, write_table
+from fraudband_daemon.jobs.replay import replay
 from fraudband_daemon.kafka.memory import MemoryKafka
 from fraudband_daemon.kafka.port import Message
-from fraudband_daemon.replay import replay
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.worker import Worker
+from fraudband_daemon.worker.loop import Worker
 from fraudband_trainer import train
 
 with tempfile.TemporaryDirectory() as folder:

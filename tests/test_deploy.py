@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from fraudband_cli.main import fraudband
-from fraudband_daemon.metrics import Metrics
+from fraudband_daemon.monitoring.metrics import Metrics
 from fraudband_daemon.settings import variable_names
 from tests.conftest import program
 from tests.docs import ROOT

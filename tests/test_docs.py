@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from fraudband.config import Band, Columns, Config, Labels
-from fraudband_daemon.metrics import DEAD_LETTER_REASONS, Metrics
+from fraudband_daemon.monitoring.metrics import DEAD_LETTER_REASONS, Metrics
 from fraudband_daemon.settings import Settings, variable_names
 from fraudband_daemon.topics import wanted_topics
 from tests.daemon.deployment import wait_for

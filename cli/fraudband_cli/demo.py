@@ -14,23 +14,23 @@ import pyarrow as pa
 from pydantic import SecretStr
 
 from fraudband.config import DAY
+from fraudband.decision.quantiles import reference_logit
+from fraudband.decision.threshold import is_flagged
 from fraudband.errors import FraudbandError
 from fraudband.files.dataset import open_dataset
 from fraudband.model import Model
-from fraudband.quantiles import reference_logit
-from fraudband.threshold import is_flagged
 from fraudband_cli.demo_view import Picture, Shown, showing
 from fraudband_cli.kafka_commands import connected
 from fraudband_cli.simulation import CONFIG, Traffic, write_table
 from fraudband_cli.terminal import progress_bar, say
 from fraudband_daemon.decisions import Pack
+from fraudband_daemon.jobs.replay import replay
+from fraudband_daemon.jobs.seed import seed
 from fraudband_daemon.kafka.memory import MemoryKafka
 from fraudband_daemon.kafka.port import Kafka
 from fraudband_daemon.kafka.reading import Tail
-from fraudband_daemon.replay import replay
-from fraudband_daemon.seed import seed
 from fraudband_daemon.settings import KafkaSettings, Settings, Topics
-from fraudband_daemon.worker import Worker
+from fraudband_daemon.worker.loop import Worker
 from fraudband_trainer import train
 
 _START, _TRAINING_DAYS, _DAYS_PER_HALF = 1_735_689_600.0, 40, 15

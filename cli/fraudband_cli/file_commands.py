@@ -26,8 +26,8 @@ def init(data: str, output: Path, label: str | None, force: bool) -> None:
     \b
     Example: fraudband init export.csv
     """
-    from fraudband.files.output import write_whole
-    from fraudband_trainer.drafting import draft
+    from fraudband.storage.folder import write_whole
+    from fraudband_trainer.drafting.proposals import draft
 
     def ask(candidates: list[str]) -> str:
         hint = f" ({one_line(', '.join(candidates))})" if candidates else ""
@@ -104,7 +104,7 @@ def score(data: str, model: Path, output: Path, labels: str | None, **band: Any)
     from fraudband.files.dataset import open_dataset
     from fraudband.files.scoring import write_scores
     from fraudband.records.tokens import Tokenizer
-    from fraudband.registry import open_model
+    from fraudband.storage.registry import open_model
 
     options.refuse_overwriting(output, data, model, labels)
     settings = options.load_settings(band=band)
@@ -153,8 +153,8 @@ def evaluate(
     Example: fraudband evaluate export.csv -m model.onnx --from 2025-03-01 --report report.html
     """
     import fraudband_trainer
-    from fraudband.registry import open_model
-    from fraudband_trainer.report import compare, rival_of, write_report
+    from fraudband.storage.registry import open_model
+    from fraudband_trainer.evaluation.report import compare, rival_of, write_report
 
     if compare_model and compare_column:
         raise click.UsageError("Compare with a model or with a column, not both.")

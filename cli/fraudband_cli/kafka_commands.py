@@ -46,7 +46,7 @@ def connected(settings: "Settings") -> Iterator["Kafka"]:
 def _load(
     model: Path, config: Path | None, band: dict[str, Any] | None = None
 ) -> tuple["Model", "Settings"]:
-    from fraudband.registry import open_model
+    from fraudband.storage.registry import open_model
 
     loaded, settings = open_model(model), options.load_settings(config, band)
     settings.tokenizer(loaded.config.columns)
@@ -101,10 +101,10 @@ def run(model: Path, config: Path | None, **band: Any) -> None:
     Example: FRAUDBAND_KAFKA__BOOTSTRAP_SERVERS=localhost:9092 fraudband run -m model.onnx
     """
     stop = _stop_on_signals()
-    from fraudband.registry import Registry
-    from fraudband_daemon.health import serving
-    from fraudband_daemon.logs import log_as_json
-    from fraudband_daemon.worker import Worker
+    from fraudband.storage.registry import Registry
+    from fraudband_daemon.monitoring.health import serving
+    from fraudband_daemon.monitoring.logs import log_as_json
+    from fraudband_daemon.worker.loop import Worker
 
     loaded, settings = _load(model, config, band)
     with connected(settings) as kafka:
@@ -132,7 +132,7 @@ def replay(
     \b
     Example: fraudband replay march.csv -m model.onnx --rate 1000
     """
-    from fraudband_daemon import replay
+    from fraudband_daemon.jobs import replay
 
     loaded, settings = _load(model, config)
     with _feeding(data, labels, loaded, settings) as (kafka, dataset, progress):
@@ -166,7 +166,7 @@ def seed(
     \b
     Example: fraudband seed export.csv -m model.onnx
     """
-    from fraudband_daemon import seed
+    from fraudband_daemon.jobs import seed
 
     loaded, settings = _load(model, config)
     with _feeding(data, labels, loaded, settings) as (kafka, dataset, progress):
@@ -187,8 +187,8 @@ def doctor(model: Path, config: Path | None) -> int:
     \b
     Example: fraudband doctor -m model.onnx
     """
-    from fraudband.registry import open_model
-    from fraudband_daemon.doctor import examine
+    from fraudband.storage.registry import open_model
+    from fraudband_daemon.jobs.doctor import examine
 
     logging.getLogger().addHandler(logging.NullHandler())
     failed = False
@@ -213,9 +213,9 @@ def archive(folder: Path, model: Path, config: Path | None, every: str, once: bo
     Example: fraudband archive archive/ -m model.onnx
     """
     stop = _stop_on_signals()
-    from fraudband.files.archive import Archive
-    from fraudband_daemon.archiver import Archiver
-    from fraudband_daemon.logs import log_as_json
+    from fraudband.storage.archive import Archive
+    from fraudband_daemon.jobs.archiver import Archiver
+    from fraudband_daemon.monitoring.logs import log_as_json
 
     interval, (loaded, settings) = options.duration(every), _load(model, config)
     with connected(settings) as kafka:
@@ -234,7 +234,7 @@ def resend(model: Path, config: Path | None) -> None:
     \b
     Example: fraudband resend -m model.onnx
     """
-    from fraudband_daemon import resend
+    from fraudband_daemon.jobs import resend
 
     loaded, settings = _load(model, config)
     with connected(settings) as kafka:
@@ -282,7 +282,7 @@ def import_(file: Path, transactions: str, model: Path, config: Path | None, **l
     \b
     Example: fraudband labels import chargebacks.csv --transactions archive/ -m model.onnx
     """
-    from fraudband_daemon.label_import import Layout, import_labels
+    from fraudband_daemon.jobs.label_import import Layout, import_labels
 
     loaded, settings = _load(model, config)
     given = Layout(**{name: value for name, value in layout.items() if value})

@@ -59,7 +59,7 @@ def retrain(
     Example: fraudband retrain archive/ -r models/
     """
     from fraudband.config import Config
-    from fraudband.registry import Registry
+    from fraudband.storage.registry import Registry
     from fraudband_trainer.retraining import Retraining
 
     started, chosen, period = time.time(), options.training_options(how), options.duration(holdout)
@@ -100,8 +100,8 @@ def list_(registry: Path) -> None:
     \b
     Example: fraudband models list -r models/
     """
-    from fraudband.records.times import format_time
-    from fraudband.registry import Registry
+    from fraudband.records.values.times import format_time
+    from fraudband.storage.registry import Registry
 
     folder = Registry(registry)
     if not folder.versions():
@@ -138,7 +138,7 @@ def promote(model: str, registry: Path, reason: str) -> None:
     \b
     Example: fraudband models promote model.onnx -r models/
     """
-    from fraudband import registry as moves
+    from fraudband.storage import registry as moves
 
     folder = moves.Registry(registry)
     version = folder.admit(model)
@@ -163,7 +163,7 @@ def shadow(model: str, registry: Path, reason: str) -> None:
     \b
     Example: fraudband models shadow challenger.onnx -r models/
     """
-    from fraudband import registry as moves
+    from fraudband.storage import registry as moves
 
     folder = moves.Registry(registry)
     version = None if model == "none" else folder.admit(model)
@@ -181,7 +181,7 @@ def rollback(registry: Path, reason: str) -> None:
     \b
     Example: fraudband models rollback -r models/ --reason "too many false alerts"
     """
-    from fraudband import registry as moves
+    from fraudband.storage import registry as moves
 
     with moves.Registry(registry).changing() as index:
         moves.roll_back(index, reason=reason)
@@ -201,9 +201,9 @@ def explain(id_: str, archive: Path, model: Path, as_json: bool) -> None:
     \b
     Example: fraudband explain 184223 --archive archive/ -m models/
     """
-    from fraudband.files.archive import Archive
-    from fraudband.registry import open_model
-    from fraudband_daemon import explain
+    from fraudband.storage.archive import Archive
+    from fraudband.storage.registry import open_model
+    from fraudband_daemon.jobs import explain
 
     with progress_bar() as progress:
         found = explain.explain(

@@ -11,7 +11,7 @@ from fraudband.arrays import Array
 from fraudband.config import DAY, HOUR, Columns, Config, Labels
 from fraudband.errors import FraudbandError
 from fraudband.files.database import literal, open_database
-from fraudband.files.output import whole_file
+from fraudband.storage.folder import whole_file
 
 CONFIG = Config(
     columns=Columns(

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fraudband.arrays import F32, I32, Bools, Bytes
+from fraudband.decision.threshold import Threshold, is_flagged
 from fraudband.errors import FraudbandError
 from fraudband.features.featurizer import Featurizer
 from fraudband.model import Model
 from fraudband.records.batch import Batch
-from fraudband.threshold import Threshold, is_flagged
 
 
 class Decisions(NamedTuple):

@@ -9,15 +9,15 @@ import msgspec
 import numpy as np
 
 from fraudband.arrays import Array
+from fraudband.decision.threshold import Outcome
 from fraudband.engine import Decisions, Engine
 from fraudband.errors import FraudbandError
 from fraudband.features.reports import make_reports
 from fraudband.model import Model
 from fraudband.records.batch import to_batch
-from fraudband.records.messages import Decoded, MessageDecoder
-from fraudband.records.times import parse_time
+from fraudband.records.codecs.json_messages import Decoded, MessageDecoder
 from fraudband.records.tokens import Tokenizer
-from fraudband.threshold import Outcome
+from fraudband.records.values.times import parse_time
 
 if TYPE_CHECKING:
     import pyarrow as pa

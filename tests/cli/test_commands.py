@@ -14,7 +14,7 @@ from fraudband.errors import FraudbandError
 from fraudband_cli.main import fraudband as root
 from fraudband_cli.simulation import Traffic
 from fraudband_daemon.settings import Settings
-from fraudband_trainer.drafting import draft
+from fraudband_trainer.drafting.proposals import draft
 from tests.daemon.deployment import wait_for
 from tests.world import CONFIG_TOML, fraudband
 

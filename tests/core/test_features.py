@@ -11,7 +11,7 @@ from fraudband.features.featurizer import Featurizer, feature_groups, feature_na
 from fraudband.features.history import HORIZON
 from fraudband.features.reports import Report
 from fraudband.records.batch import Batch
-from fraudband.records.text import Text
+from fraudband.records.values.text import Text
 
 CONFIG = Config(
     columns=Columns(

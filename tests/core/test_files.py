@@ -14,8 +14,8 @@ from fraudband.config import DAY, Config
 from fraudband.engine import Engine
 from fraudband.errors import FraudbandError
 from fraudband.files.dataset import open_dataset
-from fraudband.files.output import whole_file
 from fraudband.files.scoring import write_scores
+from fraudband.storage.folder import whole_file
 from tests.world import CONFIG, CONFIG_TOML
 
 

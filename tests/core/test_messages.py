@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from fraudband.config import Columns
 from fraudband.errors import FraudbandError
-from fraudband.records.messages import MAX_MESSAGE_BYTES, MAX_NESTING, MessageDecoder
-from fraudband.records.text import Text, siphash
-from fraudband.records.times import parse_time
+from fraudband.records.codecs.json_messages import MAX_MESSAGE_BYTES, MAX_NESTING, MessageDecoder
 from fraudband.records.tokens import Tokenizer, last_four
+from fraudband.records.values.text import Text, siphash
+from fraudband.records.values.times import parse_time
 
 COLUMNS = Columns(
     id="id", time="at", amount="sum", card="card.number", entities=("shop.name",), numeric=("risk",)

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from fraudband import FraudbandError, Scorer
-from fraudband.model import FORMAT_KEY, Model
+from fraudband.model.runtime import FORMAT_KEY, Model
 from fraudband_trainer import train
 from tests.world import CONFIG
 

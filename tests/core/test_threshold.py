@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fraudband.config import Band, validated
+from fraudband.decision.quantiles import reference_of
+from fraudband.decision.threshold import Outcome, Threshold
 from fraudband.errors import FraudbandError
-from fraudband.quantiles import reference_of
-from fraudband.threshold import Outcome, Threshold
 
 REFERENCE = reference_of(np.random.default_rng(0).normal(-6, 2, 200_000))
 SMALL = Band(alpha=0.02, beta=0.05, window=200)

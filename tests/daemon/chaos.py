@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
+from fraudband_daemon.jobs.replay import label_messages, transaction_messages
 from fraudband_daemon.kafka.port import BrokerError
-from fraudband_daemon.replay import label_messages, transaction_messages
 from fraudband_daemon.topics import ensure_topics
 from tests.daemon.deployment import wait_for
 

@@ -15,14 +15,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fraudband.files.dataset import open_dataset
 from fraudband_daemon.decisions import Pack
+from fraudband_daemon.jobs.replay import replay
 from fraudband_daemon.kafka import connect
 from fraudband_daemon.kafka.memory import MemoryKafka
 from fraudband_daemon.kafka.port import Message, Span
 from fraudband_daemon.kafka.reading import read_spans, retained
-from fraudband_daemon.replay import replay
 from fraudband_daemon.settings import Settings, Topics
 from fraudband_daemon.topics import ensure_topic
-from fraudband_daemon.worker import Worker
+from fraudband_daemon.worker.loop import Worker
 from tools.broker import free_port
 
 SECRET = "the secret of these tests"

@@ -5,11 +5,11 @@ import duckdb
 import pytest
 
 from fraudband.errors import FraudbandError
-from fraudband.files.archive import Archive
-from fraudband_daemon import archiver
-from fraudband_daemon.archiver import Archiver
-from fraudband_daemon.explain import explain
-from fraudband_daemon.label_import import Layout, import_labels
+from fraudband.storage.archive import Archive
+from fraudband_daemon.jobs import archiver
+from fraudband_daemon.jobs.archiver import Archiver
+from fraudband_daemon.jobs.explain import explain
+from fraudband_daemon.jobs.label_import import Layout, import_labels
 from fraudband_daemon.topics import ensure_topics
 from fraudband_trainer import evaluate, train
 from tests.daemon.deployment import Process, wait_for

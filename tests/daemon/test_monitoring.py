@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from fraudband.config import DAY, Columns, Config
-from fraudband.records.times import parse_time
+from fraudband.records.values.times import parse_time
 from fraudband_trainer import train
 from tests.conftest import program
 from tests.daemon.deployment import wait_for

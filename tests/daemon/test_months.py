@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fraudband.config import DAY
-from fraudband.registry import Registry, promote, shadow
+from fraudband.storage.registry import Registry, promote, shadow
 from fraudband_trainer import evaluate, train
 from fraudband_trainer.retraining import Retraining
 from tests.core.test_threshold import assert_in_band

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from fraudband.errors import FraudbandError
-from fraudband_daemon import checkpoint, ownership, worker
 from fraudband_daemon.kafka.port import BrokerError, Committed
+from fraudband_daemon.state import checkpoint
+from fraudband_daemon.worker import loop as worker
+from fraudband_daemon.worker import ownership
 from fraudband_trainer import train
 from tests.core.test_threshold import assert_in_band
 from tests.daemon.deployment import wait_for

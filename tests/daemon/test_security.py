@@ -8,7 +8,7 @@ from confluent_kafka import admin
 from cryptography.hazmat.primitives import serialization
 
 from fraudband.errors import FraudbandError
-from fraudband_daemon.doctor import examine
+from fraudband_daemon.jobs.doctor import examine
 from fraudband_daemon.kafka import connect
 from fraudband_daemon.kafka.port import BrokerError
 from fraudband_daemon.settings import KafkaSettings, Topics

@@ -7,9 +7,9 @@ import pytest
 
 from fraudband.config import DAY
 from fraudband.errors import FraudbandError
-from fraudband_daemon.doctor import examine
-from fraudband_daemon.resend import resend
-from fraudband_daemon.seed import seed
+from fraudband_daemon.jobs.doctor import examine
+from fraudband_daemon.jobs.resend import resend
+from fraudband_daemon.jobs.seed import seed
 from fraudband_daemon.topics import ensure_topic
 from tests.world import START, fraudband
 

@@ -2,9 +2,17 @@ import numpy as np
 import pytest
 
 from fraudband.files.dataset import open_dataset
-from fraudband_trainer import evaluate, evolution, train
-from fraudband_trainer.encoding import plain_scaling
-from fraudband_trainer.evolution import KAPPA, Evolution, Problem, as_network, fitness, genome_size
+from fraudband_trainer import evaluate, train
+from fraudband_trainer.methods import evolution
+from fraudband_trainer.methods.encoding import plain_scaling
+from fraudband_trainer.methods.evolution import (
+    KAPPA,
+    Evolution,
+    Problem,
+    as_network,
+    fitness,
+    genome_size,
+)
 from fraudband_trainer.sample import collect
 from fraudband_trainer.training import Options
 from tests.world import CONFIG

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from fraudband.config import DAY
 from fraudband_trainer import evaluate, train
-from fraudband_trainer.evaluation import Scored
-from fraudband_trainer.outcomes import Haul, card_precision, pauc_interval
-from fraudband_trainer.report import compare, rival_of, write_report
+from fraudband_trainer.evaluation.measuring import Scored
+from fraudband_trainer.evaluation.outcomes import Haul, card_precision, pauc_interval
+from fraudband_trainer.evaluation.report import compare, rival_of, write_report
 from tests.conftest import program
 from tests.world import CONFIG
 

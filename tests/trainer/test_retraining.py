@@ -5,7 +5,7 @@ from filelock import FileLock
 
 from fraudband.config import DAY, Labels
 from fraudband.errors import FraudbandError
-from fraudband.registry import Registry, promote, roll_back
+from fraudband.storage.registry import Registry, promote, roll_back
 from fraudband_trainer import retraining
 from fraudband_trainer.retraining import Retraining
 from tests.world import CONFIG, START

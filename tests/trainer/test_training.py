@@ -10,9 +10,9 @@ from fraudband.files.dataset import open_dataset
 from fraudband.files.scoring import score_dataset
 from fraudband.pauc import pauc
 from fraudband_trainer import evaluate, sample, train
-from fraudband_trainer.default import fit_default
 from fraudband_trainer.export import export
-from fraudband_trainer.objective import soft_pauc
+from fraudband_trainer.methods.default import fit_default
+from fraudband_trainer.methods.objective import soft_pauc
 from fraudband_trainer.training import Options
 from tests.world import CONFIG, START
 

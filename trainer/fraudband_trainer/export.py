@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from fraudband.arrays import Array
-from fraudband.model import (
+from fraudband.model.runtime import (
     BLANK_CHECKSUM,
     CHECKSUM_KEY,
     FORMAT_KEY,
@@ -19,8 +19,8 @@ from fraudband.model import (
     OUTPUT,
     Metadata,
 )
-from fraudband_trainer.encoding import MISSING
-from fraudband_trainer.network import CATEGORY_SIGNAL, Network
+from fraudband_trainer.methods.encoding import MISSING
+from fraudband_trainer.methods.network import CATEGORY_SIGNAL, Network
 
 # onnx's defaults are newer than onnxruntime accepts.
 _IR_VERSION, _OPSET = 10, 21

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from fraudband.arrays import F32, F64, Array
-from fraudband.drift import bin_shares
-from fraudband.model import FeatureProfile
+from fraudband.model.drift import bin_shares
+from fraudband.model.runtime import FeatureProfile
 from fraudband.pauc import top_rows
 from fraudband_trainer.sample import Rows
 

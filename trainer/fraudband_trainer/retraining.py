@@ -12,17 +12,17 @@ from fraudband.config import DAY, Config
 from fraudband.engine import Engine
 from fraudband.errors import FraudbandError, one_line
 from fraudband.files.dataset import Dataset, open_dataset
-from fraudband.files.output import sole_writer
 from fraudband.model import Model
 from fraudband.pauc import pauc, perfect_pauc
 from fraudband.progress import SILENT, Progress
-from fraudband.records.times import format_time
 from fraudband.records.tokens import Tokenizer
-from fraudband.registry import Registry, RetrainResult, promote, shadow
+from fraudband.records.values.times import format_time
+from fraudband.storage.folder import sole_writer
+from fraudband.storage.registry import Registry, RetrainResult, promote, shadow
 from fraudband_trainer.checks import TooLittleDataError, beats_chance
-from fraudband_trainer.evaluation import Evaluation, Scored, evaluate_on
-from fraudband_trainer.objective import sigmoid
-from fraudband_trainer.report import Rival, write_report
+from fraudband_trainer.evaluation.measuring import Evaluation, Scored, evaluate_on
+from fraudband_trainer.evaluation.report import Rival, write_report
+from fraudband_trainer.methods.objective import sigmoid
 from fraudband_trainer.sample import collect
 from fraudband_trainer.training import Options, train_on
 

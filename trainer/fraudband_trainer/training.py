@@ -9,20 +9,20 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fraudband.config import Config
+from fraudband.decision.quantiles import reference_of
 from fraudband.features.featurizer import feature_groups, feature_names
 from fraudband.files.dataset import open_dataset
-from fraudband.files.output import write_whole
-from fraudband.model import Metadata, Model, Provenance
+from fraudband.model.runtime import Metadata, Model, Provenance
 from fraudband.pauc import perfect_pauc
 from fraudband.progress import SILENT, Progress
-from fraudband.quantiles import reference_of
-from fraudband.records.times import parse_time
 from fraudband.records.tokens import Tokenizer
+from fraudband.records.values.times import parse_time
+from fraudband.storage.folder import write_whole
 from fraudband_trainer.checks import beats_chance, check
-from fraudband_trainer.default import Fitted, fit_default
-from fraudband_trainer.evolution import Evolution
 from fraudband_trainer.export import export
-from fraudband_trainer.paper import fit_paper
+from fraudband_trainer.methods.default import Fitted, fit_default
+from fraudband_trainer.methods.evolution import Evolution
+from fraudband_trainer.methods.paper import fit_paper
 from fraudband_trainer.profiles import importances, profile_features
 from fraudband_trainer.sample import Sample, collect
 

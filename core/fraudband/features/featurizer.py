@@ -11,7 +11,7 @@ from fraudband.features import history, reports
 from fraudband.features.cards import CardTable
 from fraudband.features.index import build_index, probe
 from fraudband.records.batch import Batch
-from fraudband.records.text import Text
+from fraudband.records.values.text import Text
 
 _TIME_FEATURES = ["hour of day", "nearness to midnight", "nearness to 6:00", "day of week"]
 

@@ -14,9 +14,9 @@ from fraudband.features.featurizer import Featurizer
 from fraudband.files.ahead import ahead
 from fraudband.files.database import file_list, literal, open_database
 from fraudband.files.dataset import Chunk, Dataset
-from fraudband.files.output import whole_file
 from fraudband.progress import SILENT, Progress
 from fraudband.scorer import result_columns
+from fraudband.storage.folder import whole_file
 
 # A leading quote keeps a spreadsheet from running an id as a formula.
 _AS_TEXT = r"regexp_replace(id, '^([=+\-@\t\r])', '''\1') AS id"

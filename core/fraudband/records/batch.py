@@ -7,9 +7,9 @@ import numpy as np
 
 from fraudband.arrays import F32, F64, I32, U64, Array, Bools, leaf_kernel
 from fraudband.config import Columns
-from fraudband.records.text import Text
-from fraudband.records.times import SPELLINGS, read_times
 from fraudband.records.tokens import Tokenizer
+from fraudband.records.values.text import Text
+from fraudband.records.values.times import SPELLINGS, read_times
 
 LARGEST_NUMBER = 1e15
 

@@ -9,10 +9,10 @@ import numpy as np
 from fraudband.config import Config
 from fraudband.features.reports import Report, make_reports
 from fraudband.records.batch import Cells, Fault, to_batch
-from fraudband.records.messages import UNREADABLE, Name, describe
-from fraudband.records.text import Text
-from fraudband.records.times import SPELLINGS, read_times
+from fraudband.records.codecs.json_messages import UNREADABLE, Name, describe
 from fraudband.records.tokens import Tokenizer
+from fraudband.records.values.text import Text
+from fraudband.records.values.times import SPELLINGS, read_times
 
 
 class Label(msgspec.Struct):

@@ -10,8 +10,8 @@ from fraudband.arrays import F64, Array
 from fraudband.config import Columns
 from fraudband.errors import FraudbandError, suggest
 from fraudband.records.batch import Cells, number_fields, text_fields
-from fraudband.records.text import Text
-from fraudband.records.times import SPELLINGS, read_times
+from fraudband.records.values.text import Text
+from fraudband.records.values.times import SPELLINGS, read_times
 
 UNKNOWN = -1  # a label that is blank
 DECLINED = -2  # unknown too: the transaction was flagged, and has had no verdict

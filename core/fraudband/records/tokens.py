@@ -11,7 +11,7 @@ import numpy as np
 
 from fraudband.arrays import I64, U64, Bools, Bytes, kernel, leaf_kernel
 from fraudband.errors import CARD_LIKE, mask_cards
-from fraudband.records.text import Text, siphash, trim
+from fraudband.records.values.text import Text, siphash, trim
 
 _PREFIX = np.frombuffer(b"tok_", np.uint8)
 _TOKEN = re.compile(r"tok_[a-p]{8}_[a-p]{16}(_\d{4})?")

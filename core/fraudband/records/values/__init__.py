@@ -1,0 +1,1 @@
+"""Each rule for reading text, numbers and times, once for every interface."""

@@ -1,0 +1,1 @@
+"""What outlives a process: the registry, the archive, and their formats."""

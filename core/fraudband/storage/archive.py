@@ -1,0 +1,45 @@
+"""The archive's layout: `KIND/day=DATE/BATCH.parquet`, and a file that says how far it has got."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from fraudband.storage.folder import read_record, write_record
+
+FORMAT_VERSION = 1
+ARCHIVED_ID = "fraudband_id"  # the id's column where [columns] names none
+
+Kind = Literal["transactions", "decisions", "labels"]
+KINDS: tuple[Kind, ...] = ("transactions", "decisions", "labels")
+
+
+class Position(msgspec.Struct):
+    columns: str
+    key_id: str
+    batches: int = 0  # files numbered from this on were never completed
+    offsets: dict[str, dict[int, int]] = {}  # the next to read, by topic and partition
+    format: int = FORMAT_VERSION
+
+
+class Archive:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self._position_file = self.folder / "_archive.json"
+
+    def exists(self) -> bool:
+        return self._position_file.is_file()
+
+    def position(self) -> Position | None:
+        return read_record(self._position_file, Position, FORMAT_VERSION)
+
+    def advance(self, position: Position) -> None:
+        write_record(self._position_file, position)
+
+    def path(self, kind: Kind, day: str, batch: int) -> Path:
+        return self.folder / kind / f"day={day}" / f"{batch:09}.parquet"
+
+    def files(self, kind: Kind, complete: bool = True) -> list[Path]:
+        batches = position.batches if (position := self.position()) else 0
+        found = sorted((self.folder / kind).glob("day=*/[0-9]*.parquet"))
+        return [path for path in found if (int(path.stem) < batches) == complete]

@@ -1,0 +1,190 @@
+"""Copies transactions, decisions and labels from Kafka into the archive, each exactly once.
+
+A batch's files are written first, and the offsets after them in one step. What a killed run left
+beyond those offsets is removed before it is read from Kafka again.
+"""
+
+import logging
+import threading
+import time
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from fraudband.arrays import F64
+from fraudband.config import DAY
+from fraudband.decision.threshold import Outcome, is_flagged
+from fraudband.errors import FraudbandError
+from fraudband.model import Model
+from fraudband.records.labels import read_labels
+from fraudband.records.tables import from_text
+from fraudband.storage.archive import ARCHIVED_ID, KINDS, Archive, Kind, Position
+from fraudband.storage.folder import remove_drafts, sole_writer, whole_file
+from fraudband_daemon.decisions import Pack
+from fraudband_daemon.kafka.port import BrokerError, Kafka, Records
+from fraudband_daemon.kafka.reading import Tail, retained
+from fraudband_daemon.messages.intake import Intake
+from fraudband_daemon.messages.outbox import transaction_ids
+from fraudband_daemon.messages.tabulating import columns_of, timestamps
+from fraudband_daemon.settings import Settings
+from fraudband_daemon.state.recovery import check_expiry
+from fraudband_daemon.topics import ensure_topics
+
+log = logging.getLogger(__name__)
+
+_BATCH_ROWS = 1_000_000
+_OUTCOMES = pa.array([outcome.name.lower() for outcome in Outcome])
+
+
+class Archiver:
+    def __init__(self, kafka: Kafka, settings: Settings, model: Model, archive: Archive) -> None:
+        self._kafka, self._settings, self._archive = kafka, settings, archive
+        # A later model may accept messages that lack any of the numeric fields.
+        self._config, self._intake = model.config, Intake(model, settings, lenient=True)
+        self._topics: dict[Kind, str] = {
+            "transactions": settings.scored_topic,
+            "decisions": settings.topics.decisions,
+        }
+        if model.config.labels:
+            self._topics["labels"] = settings.topics.labels
+        self._held: dict[Kind, list[tuple[F64, pa.Table]]] = {}
+        self.rows = dict.fromkeys(KINDS, 0)
+
+    def run(self, stop: threading.Event, every: float, once: bool = False) -> None:
+        """Write files every so many seconds; or, if `once`, write what is there now and end."""
+        ensure_topics(self._kafka, self._settings, self._config)
+        with sole_writer(self._archive.folder, "archive"):
+            while not stop.is_set():
+                try:
+                    self._follow(stop, every, once)
+                    return
+                except BrokerError as error:
+                    if once:
+                        raise
+                    log.warning("Going back to what was archived: %s", error)
+                    stop.wait(1)
+
+    def _follow(self, stop: threading.Event, every: float, once: bool) -> None:
+        position, due = self._resume(), time.monotonic() + every
+        with ExitStack() as stack:
+            tails = {
+                kind: stack.enter_context(
+                    closing(Tail(self._kafka, topic, position.offsets.get(topic)))
+                )
+                for kind, topic in self._topics.items()
+            }
+            while True:
+                for kind, tail in tails.items():
+                    for records in tail.catch_up():
+                        self._hold(kind, records)
+                        if stop.is_set():
+                            break
+                        if sum(len(times) for times, _ in self._held.get(kind, ())) >= _BATCH_ROWS:
+                            self._write(position, tails)
+                ending = once or stop.wait(min(every, 1))
+                if ending or time.monotonic() > due:
+                    self._write(position, tails)
+                    due = time.monotonic() + every
+                if ending:
+                    return
+
+    def _resume(self) -> Position:
+        fresh = Position(self._config.columns.digest, self._intake.tokenizer.key_id)
+        position, folder = self._archive.position(), self._archive.folder
+        if position is None and any(
+            not path.name.startswith((".", "lost+")) for path in folder.iterdir()
+        ):
+            raise FraudbandError(
+                f"{folder} holds other files; give the archive a folder of its own"
+            )
+        position, self._held = position or fresh, {}
+        if position.columns != fresh.columns or (
+            self._config.columns.card and position.key_id != fresh.key_id
+        ):
+            raise FraudbandError(
+                f"{folder} was written with other [columns] or another secret; start a new folder"
+            )
+        for topic, offsets in position.offsets.items():
+            for partition, span in retained(self._kafka, topic).items():
+                check_expiry(
+                    self._settings, topic, partition, offsets.get(partition, span.first), span.first
+                )
+        self._archive.advance(position)
+        remove_drafts(folder)
+        for kind in KINDS:
+            for path in self._archive.files(kind, complete=False):
+                path.unlink()
+        return position
+
+    def _hold(self, kind: Kind, records: Records) -> None:
+        held = self._held.setdefault(kind, [])
+        if kind == "transactions":
+            held.append(self._transactions(records))
+        elif kind == "labels":
+            held.append(self._labels(records))
+        else:
+            held += (_decisions(Pack.decode(value)) for value in filter(None, records.values))
+
+    def _transactions(self, records: Records) -> tuple[F64, pa.Table]:
+        columns, decoded = self._config.columns, self._intake.read(records)
+        if columns.id:
+            ids = pc.utf8_trim_whitespace(from_text(decoded.text[columns.id]))
+        else:
+            ids = _as_strings(transaction_ids(records, decoded, self._settings.scored_topic, False))
+        fields = {columns.id or ARCHIVED_ID: ids} | columns_of(
+            decoded, columns, self._intake.tokenizer
+        )
+        return decoded.batch.time, pa.table(fields)
+
+    def _labels(self, records: Records) -> tuple[F64, pa.Table]:
+        reports, ids, _ = read_labels(records.values, self._config, self._intake.tokenizer)
+        times, known = (
+            np.array([getattr(r, name) for r in reports], np.float64) for name in ("time", "known")
+        )
+        fraud = pa.array([report.fraud for report in reports], pa.bool_())
+        return times, pa.table(
+            {"id": _as_strings(ids), "fraud": fraud, "reported": timestamps(known)}
+        )
+
+    def _write(self, position: Position, tails: dict[Kind, Tail]) -> None:
+        if not self._held:
+            return
+        for kind, pieces in self._held.items():
+            days = (np.concatenate([times for times, _ in pieces]) // DAY).astype("datetime64[D]")
+            order = np.argsort(days, kind="stable")
+            table = pa.concat_tables(piece for _, piece in pieces).take(order)
+            for day, start, count in zip(
+                *np.unique(days[order], return_index=True, return_counts=True), strict=True
+            ):
+                path = self._archive.path(kind, str(day), position.batches)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with whole_file(path) as draft:
+                    pq.write_table(table.slice(start, count), draft, compression="zstd")
+            self.rows[kind] += table.num_rows
+        position.batches += 1
+        position.offsets |= {
+            self._topics[kind]: dict(tail.positions) for kind, tail in tails.items()
+        }
+        self._archive.advance(position)
+        self._held = {}
+
+
+def _decisions(pack: Pack) -> tuple[F64, pa.Table]:
+    return pack.time, pa.table(
+        {
+            "id": _as_strings(pack.id),
+            "time": timestamps(pack.time),
+            "logit": pack.logit,
+            "threshold": pack.threshold,
+            "outcome": _OUTCOMES.take(pack.outcome),
+            "flagged": is_flagged(pack.outcome),
+            "model": pa.repeat(pack.model, len(pack.id)),
+        }
+    )
+
+
+def _as_strings(ids: list[int | str]) -> pa.Array:
+    return pc.utf8_trim_whitespace(pa.array(list(map(str, ids)), pa.string()))

@@ -1,0 +1,191 @@
+"""Checks a deployment before it starts, and changes nothing."""
+
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Literal, NamedTuple
+
+from fraudband.config import seconds
+from fraudband.errors import FraudbandError
+from fraudband.model import Model
+from fraudband.records.labels import read_labels
+from fraudband_daemon.kafka import connect
+from fraudband_daemon.kafka.port import AccessDenied, BrokerError, Kafka
+from fraudband_daemon.kafka.reading import all_partitions, sample
+from fraudband_daemon.messages.intake import Intake
+from fraudband_daemon.settings import Settings
+from fraudband_daemon.state.recovery import committed_notes, has_other_secret
+from fraudband_daemon.topics import retention_problems, wanted_topics
+
+Status = Literal["ok", "note", "FAIL"]
+_SAMPLE = 500  # records per partition
+
+
+class Finding(NamedTuple):
+    subject: str
+    status: Status
+    detail: str
+
+
+def examine(settings: Settings, model: Model) -> Iterator[Finding]:
+    try:
+        with closing(connect(settings.kafka)) as kafka:
+            doctor = _Doctor(kafka, settings, model)
+            for subject in (
+                "broker",
+                "secret",
+                "topics",
+                "retention",
+                "group",
+                "transactions",
+                "labels",
+            ):
+                try:
+                    yield from (Finding(subject, *result) for result in getattr(doctor, subject)())
+                except BrokerError:
+                    raise
+                except FraudbandError as error:
+                    yield Finding(subject, "FAIL", str(error))
+    except BrokerError as error:
+        yield Finding("broker", "FAIL", f"{error}; check the address, protocol and credentials")
+
+
+_Results = Iterator[tuple[Status, str]]
+
+
+class _Doctor:
+    def __init__(self, kafka: Kafka, settings: Settings, model: Model) -> None:
+        self._kafka, self._settings, self._model = kafka, settings, model
+        self._config, self._topics = model.config, settings.topics
+
+    def broker(self) -> _Results:
+        settings = self._settings.kafka
+        self._kafka.partition_count(self._topics.transactions)
+        yield (
+            "ok",
+            f"{settings.bootstrap_servers} answers {self._kafka.name} over "
+            f"{settings.security_protocol}",
+        )
+
+    def secret(self) -> _Results:
+        if self._config.columns.card:
+            yield "ok", f"its key id is {self._settings.tokenizer(self._config.columns).key_id}"
+
+    def topics(self) -> _Results:
+        topics = self._topics
+        needs = {topic.name: {"WRITE"} for topic in wanted_topics(self._settings, self._config)}
+        for name in needs.keys() & {
+            topics.state,
+            topics.rekeyed,
+            *([topics.alerts] if self._config.labels else []),
+        }:
+            needs[name].add("READ")
+        needs |= {
+            name: {"READ"} for name in ({topics.labels} & needs.keys()) | {topics.transactions}
+        }
+        for name, rights in sorted(needs.items()):
+            try:
+                count = self._kafka.partition_count(name)
+            except AccessDenied:
+                count, granted = -1, set()
+            else:
+                granted = self._kafka.rights(name) if count else rights
+            if lacking := rights - granted:
+                yield "FAIL", f"{name} needs an ACL for {' and '.join(sorted(lacking))}"
+            elif count:
+                yield "ok", f"{name}, {count} partitions"
+            else:
+                yield "note", f"{name} is missing; `run` will create it, if it has the right"
+
+    def retention(self) -> _Results:
+        problems = retention_problems(self._kafka, self._settings, self._config)
+        if self._config.columns.card and self._kafka.partition_count(
+            name := self._settings.scored_topic
+        ):
+            kept, needed = (
+                self._kafka.topic_config(name),
+                2000 * seconds(self._settings.state.snapshot_age),
+            )
+            if "compact" in kept["cleanup.policy"] or 0 <= int(kept["retention.ms"]) < needed:
+                problems.append(
+                    f"topic {name} must keep every record for retention.ms={needed:.0f} or more, "
+                    "to be replayed"
+                )
+        for problem in problems:
+            yield "FAIL", problem
+        if not problems:
+            yield "ok", "long enough"
+
+    def group(self) -> _Results:
+        kafka, settings, topic = self._kafka, self._settings.kafka, self._settings.scored_topic
+        kafka.writer(f"{settings.id_prefix}-{uuid.uuid4().hex}").close()
+        yield "ok", f"transactional ids that start with {settings.id_prefix} are allowed"
+        if not (partitions := all_partitions(kafka, topic)):
+            return
+        committed = committed_notes(kafka, self._settings)
+        yield (
+            "ok",
+            f"{settings.group} "
+            f"{'has offsets' if committed else 'is new, and will start at the earliest offset'}",
+        )
+        notes = [note for note in committed if note and self._config.columns.card]
+        if notes and has_other_secret(notes, self._settings.tokenizer(self._config.columns)):
+            yield "FAIL", "its cards were stored under another FRAUDBAND_SECRET"
+        if any(note.partitions != len(partitions) for note in notes):
+            yield "FAIL", f"{topic} has another number of partitions than when it last ran"
+
+    def transactions(self) -> _Results:
+        intake, faults, total = Intake(self._model, self._settings), Counter[str](), 0
+        partitions_of, blank = defaultdict(set), dict.fromkeys(intake.columns.keyed, True)
+        for records in sample(self._kafka, self._topics.transactions, _SAMPLE, newest=True):
+            decoded, total = intake.read(records), total + len(records)
+            faults.update(fault.detail for fault in decoded.faults.values())
+            for card, partition in zip(
+                decoded.batch.card.tolist(), records.partitions[decoded.positions], strict=True
+            ):
+                partitions_of[card].add(partition)
+            blank = {
+                name: blank[name] and not keys.any()
+                for name, keys in zip(blank, decoded.batch.keys.T, strict=True)
+            }
+        yield _readability(total, faults)
+        for name in (
+            name for name, is_blank in blank.items() if is_blank and total > faults.total()
+        ):
+            yield "FAIL", f"no message has {name!r}; spell it in [columns] as the messages do"
+        spread = sum(len(places) > 1 for card, places in partitions_of.items() if card)
+        if spread > 1 and not self._settings.input.rekey:
+            yield (
+                "FAIL",
+                f"{spread} cards come on several partitions; "
+                "key by card, or set FRAUDBAND_INPUT__REKEY=true",
+            )
+
+    def labels(self) -> _Results:
+        if self._config.labels:
+            tokenizer, faults, total = (
+                self._settings.tokenizer(self._config.columns),
+                Counter[str](),
+                0,
+            )
+            for records in sample(self._kafka, self._topics.labels, _SAMPLE, newest=True):
+                total += len(records)
+                faults.update(
+                    f.detail
+                    for f in read_labels(records.values, self._config, tokenizer).faults.values()
+                )
+            yield _readability(total, faults)
+
+
+def _readability(total: int, faults: Counter[str]) -> tuple[Status, str]:
+    if not total:
+        return "note", "there are no messages to check yet"
+    if not faults:
+        return "ok", f"the latest {total} messages are all readable"
+    status: Status = "FAIL" if faults.total() > 0.05 * total else "note"
+    return (
+        status,
+        f"{faults.total()} of the latest {total} are unreadable, most often: "
+        f"{faults.most_common(1)[0][0]}",
+    )

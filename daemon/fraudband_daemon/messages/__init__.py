@@ -1,0 +1,1 @@
+"""From Kafka records to batches, and from decisions to Kafka records."""

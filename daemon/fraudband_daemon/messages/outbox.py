@@ -1,0 +1,150 @@
+"""What one Kafka transaction will publish: alerts, overflow, decisions and dead letters."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fraudband.decision.threshold import Outcome
+from fraudband.engine import Decisions
+from fraudband.model import Model
+from fraudband.model.reasons import Explainer
+from fraudband.records.batch import Fault
+from fraudband.records.codecs.json_messages import Decoded
+from fraudband.records.tokens import last_four
+from fraudband.records.values.times import format_time
+from fraudband_daemon.decisions import Pack
+from fraudband_daemon.kafka.port import Message, Records
+from fraudband_daemon.messages.intake import Intake
+from fraudband_daemon.monitoring.metrics import Metrics
+from fraudband_daemon.settings import Settings
+
+
+class DeadLetter(msgspec.Struct):
+    """Points at a message, and never holds any of it."""
+
+    topic: str
+    partition: int
+    offset: int
+    reason: str
+    detail: str
+
+
+def dead_letters(
+    records: Records, faults: Mapping[int, Fault], source: str, topic: str
+) -> Iterator[Message]:
+    for at, (reason, detail) in sorted(faults.items()):
+        letter = DeadLetter(
+            source, int(records.partitions[at]), int(records.offsets[at]), reason, detail
+        )
+        yield Message(topic, msgspec.json.encode(letter))
+
+
+def transaction_ids(
+    records: Records, decoded: Decoded, topic: str, has_id_column: bool
+) -> list[Any]:
+    if has_id_column or None not in decoded.ids:
+        return decoded.ids
+    partitions, offsets = (
+        c[decoded.positions].tolist() for c in (records.partitions, records.offsets)
+    )
+    return [
+        f"{topic}-{partition}-{offset}" if stamped is None else stamped
+        for stamped, partition, offset in zip(decoded.ids, partitions, offsets, strict=True)
+    ]
+
+
+class Outbox:
+    def __init__(self, model: Model, intake: Intake, settings: Settings) -> None:
+        self._model, self._explainer, self._intake = model, Explainer(model), intake
+        self._topics, self._source = settings.topics, settings.scored_topic
+        self.clear()
+
+    def clear(self) -> None:
+        self._messages: list[Message] = []
+        self._outcomes, self._repeats = np.zeros(len(Outcome), np.int64), 0
+        self._faults: Counter[str] = Counter()
+
+    def add(self, records: Records, decoded: Decoded, decisions: Decisions) -> None:
+        self._messages += dead_letters(
+            records, decoded.faults, self._source, self._topics.dead_letters
+        )
+        self._faults.update(fault.reason for fault in decoded.faults.values())
+        if not decoded.batch.size:
+            return
+        ids = transaction_ids(records, decoded, self._source, bool(self._intake.columns.id))
+        places = (records.partitions[decoded.positions], records.offsets[decoded.positions])
+        pack = Pack(
+            self._model.version,
+            ids,
+            *places,
+            decoded.batch.time,
+            decisions.logit,
+            decisions.threshold,
+            decisions.outcome,
+        )
+        self._messages += (Message(self._topics.decisions, record) for record in pack.encode())
+        self._outcomes += np.bincount(decisions.outcome, minlength=len(Outcome))
+        if decisions.outcome.any():
+            self._repeats += int(decisions.repeat.sum())
+            self._messages += self._alerts(decoded, decisions, ids)
+
+    def take(self) -> list[Message]:
+        messages, self._messages = self._messages, []
+        return messages
+
+    def count_committed(self, metrics: Metrics) -> None:
+        for outcome in np.flatnonzero(self._outcomes):
+            metrics.transactions.labels(Outcome(int(outcome)).name.lower()).inc(
+                int(self._outcomes[outcome])
+            )
+        for reason, count in self._faults.items():
+            metrics.dead_letters.labels(reason).inc(count)
+        metrics.repeats.inc(self._repeats)
+
+    def _alerts(self, decoded: Decoded, decisions: Decisions, ids: list[Any]) -> Iterator[Message]:
+        rows, flagged = np.flatnonzero(decisions.outcome), np.flatnonzero(decisions.flagged)
+        reasons = dict(
+            zip(flagged.tolist(), self._explainer.explain(decisions.features[flagged]), strict=True)
+        )
+        scores, thresholds = (
+            self._model.scores(c[rows]).tolist() for c in (decisions.logit, decisions.threshold)
+        )
+        for row, score, threshold in zip(rows.tolist(), scores, thresholds, strict=True):
+            outcome = int(decisions.outcome[row])
+            alert = {
+                "id": ids[row],
+                "score": score,
+                "threshold": threshold,
+                "model": self._model.version,
+                "to_reach_alpha": outcome >= Outcome.TOPPED_UP,
+                "forced": outcome == Outcome.FORCED,
+                "repeat": bool(decisions.repeat[row]),
+                **self._facts(decoded, row),
+                "reasons": [reason._asdict() for reason in reasons.get(row, ())],
+            }
+            topic = self._topics.alerts if row in reasons else self._topics.overflow
+            yield Message(
+                topic, msgspec.json.encode(alert), str(alert.get("card") or ids[row]).encode()
+            )
+
+    def _facts(self, decoded: Decoded, row: int) -> dict[str, Any]:
+        columns, batch, facts = self._intake.columns, decoded.batch, dict[str, Any]()
+        if columns.time:
+            facts["time"] = format_time(batch.time[row])
+        if columns.amount:
+            facts["amount"] = float(batch.amount[row])
+        tokenizer, card = (
+            self._intake.tokenizer,
+            decoded.text[columns.card].at(row) if columns.card else "",
+        )
+        if columns.card:
+            token = tokenizer.token(card, int(batch.card[row]))
+            facts |= {"card": token, "last4": last_four(token)}
+        facts["fields"] = {
+            name: tokenizer.scrub(decoded.text[name].at(row), card) or None
+            for name in columns.keyed
+        }
+        return facts
