@@ -89,20 +89,20 @@ def compare(
     """A row for each scenario, and remarks on those that have a target of their own."""
     rows, notes = [], []
     for name, (logits, fraud) in scenarios(stream, loop, seed):
-        rulings = Threshold(BAND, reference).decide(logits)
-        alerts = int(rulings.flagged.sum())
+        decided = Threshold(BAND, reference).decide(logits)
+        alerts = int(decided.flagged.sum())
         peers = (
             pinned(logits, reference),
             logits > reference_logit(reference),
             river_filter(logits),
         )
         shares = (
-            f"{(rulings.outcome == kind).sum() / alerts:.1%}"
+            f"{(decided.outcome == kind).sum() / alerts:.1%}"
             for kind in (Outcome.FORCED, Outcome.TOPPED_UP)
         )
         cells = (
             f"{f[fraud].mean():.3f}, {f.mean():.3%}, {in_band(f):.1%}"
-            for f in (rulings.flagged, *peers)
+            for f in (decided.flagged, *peers)
         )
         rows.append([name, *cells, *shares])
         if name == "steady":
@@ -115,10 +115,10 @@ def compare(
         if name == "burst of 500":
             notes.append(
                 "Burst rows flagged or overflowed: "
-                f"{(rulings.outcome[BURST] != Outcome.PASSED).sum()}"
+                f"{(decided.outcome[BURST] != Outcome.PASSED).sum()}"
             )
         if name == "waves":
-            gain = rulings.flagged[fraud].sum() / peers[0][fraud].sum() - 1
+            gain = decided.flagged[fraud].sum() / peers[0][fraud].sum() - 1
             notes.append(
                 f"Waves: {gain:+.1%} fraud on the pinned quantile, {alerts} alerts against "
                 f"{peers[0].sum()}"
@@ -129,19 +129,19 @@ def compare(
 def plot(stream: Stream, reference: list[float], path: Path) -> None:
     logits = dict(scenarios(stream, False, 0))["waves"].logits[:400_000].copy()
     logits[100_000:] += 2
-    rulings = Threshold(BAND, reference).decide(logits)
+    decided = Threshold(BAND, reference).decide(logits)
     figure, (rate, level) = plt.subplots(2, sharex=True, figsize=(8, 4.5), layout="constrained")
     place = np.arange(len(logits))[::200] / 1000
     rate.axhspan(100 * BAND.alpha, 100 * BAND.beta, color="tab:green", alpha=0.12, label="band")
     for name, flagged in (
-        ("fraudband", rulings.flagged),
+        ("fraudband", decided.flagged),
         ("fixed threshold", logits > reference_logit(reference)),
     ):
         rates = 100 * window_counts(flagged)[1::200] / BAND.window
         rate.plot(place[-len(rates) :], rates, label=name)
     rate.set(ylabel="rejection rate, %", ylim=(0, 1))
     rate.legend(loc="upper left")
-    level.plot(place, rulings.threshold[::200], linewidth=0.8)
+    level.plot(place, decided.threshold[::200], linewidth=0.8)
     level.set(ylabel="threshold, logit", xlabel="thousand transactions")
     for at, text in ((100, "all logits rise by 2"), (200, "fraud wave begins"), (300, "and ends")):
         for axes in (rate, level):

@@ -98,7 +98,9 @@ class Scorer:
             raise FraudbandError("this model reads no fraud reports; train it with [labels]")
         about = self._decode(transaction).batch
         if not self._columns.id:
-            about = about._replace(id=self._engine.featurizer.cards.marks(about) ^ about.card)
+            about = about._replace(
+                id=self._engine.featurizer.cards.fingerprints(about) ^ about.card
+            )
         known = np.nan if reported is None else parse_time(str(reported))
         reports = make_reports(about, np.array([fraud]), np.array([known]), config)
         self._engine.featurizer.reports.add(reports)

@@ -52,10 +52,10 @@ def assert_in_band(flagged, band):
 @given(bands, stretches)
 def test_every_window_is_in_the_band(band, parts):
     logits = logits_of([*parts, (band.window, -6, 2)])
-    rulings = Threshold(band, REFERENCE).decide(logits, cards_for(logits))
-    assert_in_band(rulings.flagged, band)
-    assert (logits >= rulings.threshold)[rulings.flagged].all()
-    assert (logits < rulings.threshold)[~rulings.flagged].all() or band.repeats == "overflow"
+    decided = Threshold(band, REFERENCE).decide(logits, cards_for(logits))
+    assert_in_band(decided.flagged, band)
+    assert (logits >= decided.threshold)[decided.flagged].all()
+    assert (logits < decided.threshold)[~decided.flagged].all() or band.repeats == "overflow"
 
 
 @given(bands, stretches, st.lists(st.integers(0, 3000), max_size=6))
@@ -89,11 +89,11 @@ def test_the_band_holds_across_a_model_swap(band, before, after):
 )
 def test_the_long_run_rate_follows_the_target(target, level, spread):
     band = Band(target=target)
-    rulings = Threshold(band, REFERENCE).decide(
+    decided = Threshold(band, REFERENCE).decide(
         logits_of([(100_000, -6, 2), (3_000_000, level, spread)])
     )
-    assert rulings.flagged.mean() == pytest.approx(band.mean_rate, rel=0.08)
-    assert (rulings.outcome == Outcome.FORCED).sum() < 0.01 * rulings.flagged.sum()
+    assert decided.flagged.mean() == pytest.approx(band.mean_rate, rel=0.08)
+    assert (decided.outcome == Outcome.FORCED).sum() < 0.01 * decided.flagged.sum()
 
 
 def test_a_wave_is_caught_alike_whatever_the_scale_of_the_logits():
@@ -127,11 +127,11 @@ def test_a_burst_is_flagged_or_overflows_and_leaves_room_for_surer_fraud():
     ("repeats", "second"), [("alert", Outcome.FLAGGED), ("overflow", Outcome.OVERFLOW)]
 )
 def test_a_cards_second_alert_is_a_repeat(repeats, second):
-    rulings = Threshold(Band(repeats=repeats), REFERENCE).decide(
+    decided = Threshold(Band(repeats=repeats), REFERENCE).decide(
         np.full(5, 9, "f4"), np.array([7, 7, 8, 0, 0], "u8")
     )
-    assert rulings.repeat.tolist() == [False, True, False, False, False]
-    assert rulings.outcome[:3].tolist() == [Outcome.FLAGGED, second, Outcome.FLAGGED]
+    assert decided.repeat.tolist() == [False, True, False, False, False]
+    assert decided.outcome[:3].tolist() == [Outcome.FLAGGED, second, Outcome.FLAGGED]
 
 
 def test_a_narrow_band_is_refused_with_a_window_that_would_do():

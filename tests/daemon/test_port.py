@@ -99,25 +99,29 @@ def test_only_committed_records_and_offsets_are_seen(kafka, topic, own):
         writer.begin()
         writer.send([Message(topic, value, partition=0)])
         if fate == "commit":
-            writer.commit(topic, {1: Committed(len(value), value.decode())}, outsider.ticket)
+            writer.commit(
+                topic, {1: Committed(len(value), value.decode())}, outsider.group_metadata
+            )
     assert outsider.committed([0, 1]) == {1: Committed(8, "kept too")}
     own(kafka.writer(topic))
     assert kafka.end_offsets(topic, [0]) == {0: 8}
     assert values(kafka, topic) == [b"kept", b"kept too"]
 
 
-def test_either_client_reads_the_notes_that_the_other_committed(broker, client, unique, own):
+def test_either_client_reads_the_offset_metadata_that_the_other_committed(
+    broker, client, unique, own
+):
     ours, theirs = (
         own(connect(KafkaSettings(bootstrap_servers=broker.address, client=name)))
         for name in (client, "librdkafka" if client == "kafka-python" else "kafka-python")
     )
     ensure_topic(ours, unique, 32, {})
     # Every length, since a C string without its end is misread only at some.
-    notes = {at: Committed(1, "n" * (200 + at)) for at in range(32)}
+    offsets = {at: Committed(1, "n" * (200 + at)) for at in range(32)}
     writer = own(ours.writer(unique))
     writer.begin()
-    writer.commit(unique, notes, own(ours.member(unique, unique, join=False)).ticket)
-    assert own(theirs.member(unique, unique, join=False)).committed(notes) == notes
+    writer.commit(unique, offsets, own(ours.member(unique, unique, join=False)).group_metadata)
+    assert own(theirs.member(unique, unique, join=False)).committed(offsets) == offsets
 
 
 def test_a_new_broker_is_waited_for_when_asked_for_offsets(client):
@@ -131,20 +135,20 @@ def test_a_new_broker_is_waited_for_when_asked_for_offsets(client):
 
 
 def test_a_second_writer_fences_the_first(kafka, topic, own):
-    ticket = own(kafka.member(topic, topic, join=False)).ticket
+    group_metadata = own(kafka.member(topic, topic, join=False)).group_metadata
     zombie = own(kafka.writer(topic))
     zombie.begin()
     zombie.send([Message(topic, b"zombie")])
     own(kafka.writer(topic))
     with pytest.raises(BrokerError):
-        zombie.commit(topic, {0: Committed(1)}, ticket)
+        zombie.commit(topic, {0: Committed(1)}, group_metadata)
     assert values(kafka, topic) == []
 
 
-def test_members_share_partitions_and_an_old_ticket_is_refused(kafka, topic, own):
+def test_members_share_partitions_and_outdated_group_metadata_is_refused(kafka, topic, own):
     first = (own(kafka.member(topic, topic)), set())
     settle([first], lambda owned: owned == [{0, 1, 2, 3}])
-    old_ticket = first[0].ticket
+    old_metadata = first[0].group_metadata
     second = (own(kafka.member(topic, topic)), set())
     settle([first, second], lambda owned: [len(o) for o in owned] == [2, 2])
     assert first[1] | second[1] == {0, 1, 2, 3}
@@ -152,14 +156,16 @@ def test_members_share_partitions_and_an_old_ticket_is_refused(kafka, topic, own
     writer = own(kafka.writer(topic))
     writer.begin()
     with pytest.raises(BrokerError):
-        writer.commit(topic, {0: Committed(1)}, old_ticket)
+        writer.commit(topic, {0: Committed(1)}, old_metadata)
 
 
 def test_a_member_starts_at_the_committed_offset_and_can_go_back(kafka, topic, own):
     own(kafka.writer()).send([Message(topic, b"%d" % n, partition=0) for n in range(5)])
     writer = own(kafka.writer(topic))
     writer.begin()
-    writer.commit(topic, {0: Committed(3)}, own(kafka.member(topic, topic, join=False)).ticket)
+    writer.commit(
+        topic, {0: Committed(3)}, own(kafka.member(topic, topic, join=False)).group_metadata
+    )
     member = own(kafka.member(topic, topic))
 
     def take(count):

@@ -159,7 +159,7 @@ def expire(site, offset):
 
 def damage_snapshot(site):
     log = site.kafka.logs[site.topics.state][0]
-    at = checkpoint.Note.decode(site.committed()[0].note).snapshot.first
+    at = checkpoint.Checkpoint.decode(site.committed()[0].metadata).snapshot.first
     log[at] = log[at]._replace(value=log[at].value[:100] + b"?" + log[at].value[101:])
 
 
@@ -174,17 +174,20 @@ def test_snapshots_do_not_pile_up(halfway):
     chunks = [key for key, value in latest.items() if value and not key.endswith(b"threshold")]
     assert len(latest) > len(chunks) + 2
     assert len(chunks) == sum(
-        checkpoint.Note.decode(at.note).snapshot.chunks for at in halfway.committed().values()
+        checkpoint.Checkpoint.decode(at.metadata).snapshot.chunks
+        for at in halfway.committed().values()
     )
 
 
 def set_offset_by_hand(site):
     with closing(site.kafka.writer("by hand")) as writer:
         writer.begin()
-        ticket = site.kafka.member(
+        group_metadata = site.kafka.member(
             site.settings().kafka.group, site.topics.transactions, join=False
-        ).ticket
-        writer.commit(site.topics.transactions, {0: Committed(site.committed()[0].offset)}, ticket)
+        ).group_metadata
+        writer.commit(
+            site.topics.transactions, {0: Committed(site.committed()[0].offset)}, group_metadata
+        )
 
 
 def lose_the_state_topic(site):

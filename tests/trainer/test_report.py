@@ -8,7 +8,7 @@ import pyarrow as pa
 from fraudband.config import DAY
 from fraudband_trainer import evaluate, train
 from fraudband_trainer.evaluation.measuring import Scored
-from fraudband_trainer.evaluation.outcomes import Haul, card_precision, pauc_interval
+from fraudband_trainer.evaluation.outcomes import Catch, card_precision, pauc_interval
 from fraudband_trainer.evaluation.report import compare, rival_of, write_report
 from tests.conftest import program
 from tests.world import CONFIG
@@ -35,7 +35,7 @@ def test_cards_and_money_are_counted_as_a_fraud_lead_would():
         amount=[10, 20, 40, 80, 160, 320],
     )
     flagged = np.array([False, True, False, False, True, True])
-    assert Haul.of(scored, flagged) == Haul(alerts=3, frauds=1, cards=1, money=20, lost_first=90)
+    assert Catch.of(scored, flagged) == Catch(alerts=3, frauds=1, cards=1, money=20, lost_first=90)
 
 
 def test_card_precision_ranks_each_days_cards():

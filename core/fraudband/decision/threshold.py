@@ -31,7 +31,7 @@ def is_flagged(outcomes: Bytes) -> Bools:
     return outcomes >= _FLAGGED
 
 
-class Rulings(NamedTuple):
+class BandDecisions(NamedTuple):
     threshold: F32  # the logit that each transaction had to reach
     outcome: Bytes
     repeat: Bools  # flagged or overflowed, on a card that has an alert in the window
@@ -82,16 +82,16 @@ class Threshold:
         self._resume(recent)
         _aim(self._state[0], self._alerts, self._quantiles[0], self._reference)
 
-    def decide(self, logits: F32, cards: U64 | None = None) -> Rulings:
+    def decide(self, logits: F32, cards: U64 | None = None) -> BandDecisions:
         size = len(logits)
-        rulings = Rulings(
+        decided = BandDecisions(
             np.empty(size, np.float32), np.zeros(size, np.uint8), np.zeros(size, bool)
         )
         cards = np.zeros(size, np.uint64) if cards is None else cards
         _decide(
-            self._state, self._alerts, self._quantiles, self._reference, logits, cards, *rulings
+            self._state, self._alerts, self._quantiles, self._reference, logits, cards, *decided
         )
-        return rulings
+        return decided
 
     @property
     def rejection_rate(self) -> float | None:
@@ -161,7 +161,8 @@ def _aim(state: State, alerts: Array, learned: State, reference: F64) -> None:
         to_rarer = exceeded_at(learned, reference, rate / 4) - quantile
         state.current += _RISE * to_rarer * (used - onset) / (1 - onset)
     if 1 - used < headroom:
-        # Rarer than all but a few of those flagged, and by a margin that a flood's outliers lack.
+        # The last places are kept for scores that beat nearly all alerts so far. The added margin
+        # keeps a flood of merely high scores from filling them.
         left = max(1 - used, 0.5 / state.cap) / headroom
         surest = exceeded_at(learned, reference, rate * left**4) + learned.stretch * (1 - left)
         state.current = max(state.current, surest)

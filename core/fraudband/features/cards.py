@@ -59,7 +59,7 @@ class CardTable:
             (self._index, self._cards, self._cards["key"], self._slots, self._bounds, self._tally),
             spill,
             (
-                self.marks(batch),
+                self.fingerprints(batch),
                 batch.time,
                 batch.amount,
                 batch.card,
@@ -108,14 +108,14 @@ class CardTable:
         self._tally[USED] = end
         enter(self._index, self._keys, start)
 
-    def marks(self, batch: Batch) -> U64:
+    def fingerprints(self, batch: Batch) -> U64:
         """What tells one of a card's transactions from another: its id, else all else about it."""
         if self._has_ids:
             return batch.id
-        marks = batch.time.view(np.uint64) * _MIXER
+        fingerprints = batch.time.view(np.uint64) * _MIXER
         for part in (batch.amount.view(np.uint64), *batch.keys.T):
-            marks = (marks ^ (marks >> np.uint64(29)) ^ part) * _MIXER
-        return marks
+            fingerprints = (fingerprints ^ (fingerprints >> np.uint64(29)) ^ part) * _MIXER
+        return fingerprints
 
     def _new_spill(self, rows: int) -> tuple[Array, F32]:
         return np.empty(rows, CARD), np.empty((rows, *self._slot_shape), np.float32)

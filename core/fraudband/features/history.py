@@ -25,7 +25,7 @@ CARD = np.dtype(
         ("key", "<u8"),
         ("recent_time", "<f8", RECENT),
         ("recent_amount", "<f4", RECENT),
-        ("recent_mark", "<u4", RECENT),
+        ("recent_fingerprint", "<u4", RECENT),
         ("count", "<f4", len(_SPANS)),
         ("spend", "<f4", len(_SPANS)),
         ("large", "<f4", len(_SPANS)),
@@ -117,7 +117,7 @@ def _clear(card: Card, slots: F32) -> None:
     card.seen = 0
     card.log_spend = card.log_square = card.peak = 0
     for place in range(RECENT):
-        card.recent_time[place] = card.recent_amount[place] = card.recent_mark[place] = 0
+        card.recent_time[place] = card.recent_amount[place] = card.recent_fingerprint[place] = 0
     for span in range(len(_RATES)):
         card.count[span] = card.spend[span] = card.large[span] = 0
     for axis in range(2):
@@ -173,11 +173,11 @@ def _describe_stranger(out: F32) -> None:
 
 
 @leaf_kernel
-def _remember(card: Card, time: float, amount: float, mark: np.uint32) -> bool:
+def _remember(card: Card, time: float, amount: float, fingerprint: np.uint32) -> bool:
     """Enter a transaction among the recent ones, unless it may have been counted before."""
     place = 0
     for other in range(card.seen):
-        if card.recent_mark[other] == mark:
+        if card.recent_fingerprint[other] == fingerprint:
             return False
         place += card.recent_time[other] > time
     if place == RECENT:
@@ -185,8 +185,12 @@ def _remember(card: Card, time: float, amount: float, mark: np.uint32) -> bool:
     for other in range(RECENT - 1, place, -1):
         card.recent_time[other] = card.recent_time[other - 1]
         card.recent_amount[other] = card.recent_amount[other - 1]
-        card.recent_mark[other] = card.recent_mark[other - 1]
-    card.recent_time[place], card.recent_amount[place], card.recent_mark[place] = time, amount, mark
+        card.recent_fingerprint[other] = card.recent_fingerprint[other - 1]
+    card.recent_time[place], card.recent_amount[place], card.recent_fingerprint[place] = (
+        time,
+        amount,
+        fingerprint,
+    )
     card.seen = min(card.seen + 1, RECENT)
     return True
 
@@ -236,7 +240,7 @@ def update(
 ) -> None:
     """Write each transaction's history features from `column` on, then add it to its card."""
     index, cards, card_keys, all_slots, bounds, tally = table
-    marks, times, amounts, keys, keyed, partitions, clocks = batch
+    fingerprints, times, amounts, keys, keyed, partitions, clocks = batch
     kept, added = decay[0], decay[1]
     width = _PER_CARD + _PER_KEY * keyed.shape[1]
     for i in range(len(times)):
@@ -280,7 +284,9 @@ def update(
                 out[at + 1] = np.exp(log_amount - slots[SLOT_LOG_AMOUNT, slot]) if known else np.nan
 
         is_refund = amount < 0
-        if is_refund or not _remember(card, time, amount, np.uint32(marks[i] >> np.uint64(32))):
+        if is_refund or not _remember(
+            card, time, amount, np.uint32(fingerprints[i] >> np.uint64(32))
+        ):
             continue
         _absorb(card, amount, log_amount, clocks[i], kept, added)
         for slot in range(slots.shape[1]):

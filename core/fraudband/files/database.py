@@ -41,7 +41,7 @@ def file_list(paths: Iterable[Path]) -> str:
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def errors_naming(path: Path) -> Iterator[None]:
     """Put the file's name on what goes wrong, and leave out the lines that DuckDB quotes."""
     try:
         yield

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from fraudband.errors import FraudbandError
-from fraudband.files.database import Database, blaming, file_list, identifier, literal
+from fraudband.files.database import Database, errors_naming, file_list, identifier, literal
 from fraudband.files.spellings import TextColumn
 from fraudband.records import tables
 from fraudband.records.tables import BadCell, find_column, require_column
@@ -57,7 +57,7 @@ class Source:
         self._kind, self._semicolons = "parquet" if parts else _kind(path), False
         self._converters: Mapping[str, Converter] = {}
         file = file_list(parts or [path])
-        with blaming(path):
+        with errors_naming(path):
             if self._kind == "parquet":
                 self._from = f"read_parquet({file}, hive_partitioning = false)"
                 self._fields = dict(self._leaves(self._from))
@@ -74,13 +74,13 @@ class Source:
         return list(self._fields.values())
 
     def has(self, name: str | None) -> bool:
-        with blaming(self.path):
+        with errors_naming(self.path):
             return name is not None and find_column(name, self.names) is not None
 
     def select(self, converters: Mapping[str, Converter], optional: Collection[str] = ()) -> None:
         """Choose the columns to read. An optional one that the file lacks is blank."""
         self._converters = converters
-        with blaming(self.path):
+        with errors_naming(self.path):
             by_name = {name: sql for sql, name in self._fields.items()}
             self._fields_sql = {
                 name: "NULL::VARCHAR"
@@ -94,7 +94,7 @@ class Source:
     def kept(self) -> "Source":
         """This source with a text file parsed once, to be chosen from many times."""
         if self._kind != "parquet":
-            with blaming(self.path):
+            with errors_naming(self.path):
                 self._from = self._store(self._fields)
             self._fields = {f"c{at}": name for at, name in enumerate(self.names)}
         return self
@@ -107,7 +107,7 @@ class Source:
     def tables(self, names: Collection[str] | None = None) -> Iterator[pa.RecordBatch]:
         names = list(names or self._converters)
         query = f"SELECT {', '.join(self._fields_sql[name] for name in names)} FROM {self._from}"
-        with blaming(self.path), self._database.cursor() as cursor:
+        with errors_naming(self.path), self._database.cursor() as cursor:
             done = 0
             for raw in cursor.sql(query).to_arrow_reader(BATCH_ROWS):
                 try:

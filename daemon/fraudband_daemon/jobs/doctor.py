@@ -15,7 +15,7 @@ from fraudband_daemon.kafka.port import AccessDenied, BrokerError, Kafka
 from fraudband_daemon.kafka.reading import all_partitions, sample
 from fraudband_daemon.messages.intake import Intake
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.state.recovery import committed_notes, has_other_secret
+from fraudband_daemon.state.recovery import committed_checkpoints, has_other_secret
 from fraudband_daemon.topics import retention_problems, wanted_topics
 
 Status = Literal["ok", "note", "FAIL"]
@@ -123,16 +123,20 @@ class _Doctor:
         yield "ok", f"transactional ids that start with {settings.id_prefix} are allowed"
         if not (partitions := all_partitions(kafka, topic)):
             return
-        committed = committed_notes(kafka, self._settings)
+        committed = committed_checkpoints(kafka, self._settings)
         yield (
             "ok",
             f"{settings.group} "
             f"{'has offsets' if committed else 'is new, and will start at the earliest offset'}",
         )
-        notes = [note for note in committed if note and self._config.columns.card]
-        if notes and has_other_secret(notes, self._settings.tokenizer(self._config.columns)):
+        checkpoints = [
+            checkpoint for checkpoint in committed if checkpoint and self._config.columns.card
+        ]
+        if checkpoints and has_other_secret(
+            checkpoints, self._settings.tokenizer(self._config.columns)
+        ):
             yield "FAIL", "its cards were stored under another FRAUDBAND_SECRET"
-        if any(note.partitions != len(partitions) for note in notes):
+        if any(checkpoint.partitions != len(partitions) for checkpoint in checkpoints):
             yield "FAIL", f"{topic} has another number of partitions than when it last ran"
 
     def transactions(self) -> _Results:

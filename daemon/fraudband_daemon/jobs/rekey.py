@@ -78,7 +78,9 @@ def rekey(
                 done |= {partition: item.offset + 1 for partition, item in released}
                 writer.begin()
                 writer.send([item.message for _, item in released])
-                writer.commit(source, {p: Committed(at) for p, at in done.items()}, group.ticket)
+                writer.commit(
+                    source, {p: Committed(at) for p, at in done.items()}, group.group_metadata
+                )
                 for reason in filter(None, (item.reason for _, item in released)):
                     metrics.dead_letters.labels(reason).inc()
             reader.pause(merger.full())

@@ -50,7 +50,9 @@ def resend(kafka: Kafka, settings: Settings, model: Model) -> Counter[str]:
             writer.begin()
             writer.send(messages)
             writer.commit(
-                topic, {p: Committed(span.end) for p, span in records.spans.items()}, group.ticket
+                topic,
+                {p: Committed(span.end) for p, span in records.spans.items()},
+                group.group_metadata,
             )
             tally.update(
                 "unreadable" if message.topic == topic else "resent" for message in messages

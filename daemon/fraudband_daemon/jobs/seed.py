@@ -21,7 +21,7 @@ from fraudband_daemon.kafka.port import Committed, Kafka
 from fraudband_daemon.kafka.reading import retained, sample
 from fraudband_daemon.messages.intake import Intake
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.state.checkpoint import Note, SnapshotWriter, StateTopic
+from fraudband_daemon.state.checkpoint import Checkpoint, SnapshotWriter, StateTopic
 from fraudband_daemon.topics import ensure_topics
 
 PARTITIONERS: dict[str, Callable[[str], int]] = {
@@ -74,8 +74,9 @@ def seed(
             )
         place = _placement(dataset, head, partitioner, settings.input.rekey)
         featurizer, state = Featurizer(config), StateTopic(kafka, settings)
-        notes = {
-            p: Note(config.columns.digest, intake.tokenizer.key_id, len(spans), None) for p in spans
+        checkpoints = {
+            p: Checkpoint(config.columns.digest, intake.tokenizer.key_id, len(spans), None)
+            for p in spans
         }
         taken = done = labels = 0
         with closing(kafka.writer()) as writer:
@@ -98,9 +99,9 @@ def seed(
                     labels + len(chunk.reports),
                 )
                 progress("Seeding", done, dataset.size)
-            for partition, note in notes.items():
+            for partition, checkpoint in checkpoints.items():
                 snapshot = SnapshotWriter(
-                    state, featurizer.cards, partition, note, spans[partition].first
+                    state, featurizer.cards, partition, checkpoint, spans[partition].first
                 )
                 while not snapshot.write(writer, 100):
                     pass
@@ -109,8 +110,11 @@ def seed(
             writer.begin()
             writer.commit(
                 topic,
-                {p: Committed(spans[p].first, note.encode()) for p, note in notes.items()},
-                group.ticket,
+                {
+                    p: Committed(spans[p].first, checkpoint.encode())
+                    for p, checkpoint in checkpoints.items()
+                },
+                group.group_metadata,
             )
     return Seeded(taken, done - taken, len(featurizer.cards), labels)
 

@@ -33,8 +33,8 @@ from fraudband_daemon.settings import KafkaSettings
 
 _Result = TypeVar("_Result")
 _MOST_QUEUED = 50_000  # the producer sets no bound of its own
-# librdkafka's Python client stores each note with C's terminator, and reads on past one without.
-_END_OF_NOTE = "\0"
+# librdkafka's Python client stores offset metadata with C's terminator, and reads on past one without.
+_TERMINATOR = "\0"
 
 
 class _HandshakeWatcher(logging.Handler):
@@ -271,7 +271,7 @@ class _Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         )
         super().__init__(connection, topic, consumer)
         self._rebalance, self.joined = Rebalance(), False
-        self.ticket: object = None if join else consumer.group_metadata()
+        self.group_metadata: object = None if join else consumer.group_metadata()
         if join:
             consumer.subscribe([topic], listener=self)
 
@@ -280,10 +280,10 @@ class _Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         # A join that completes between two polls is thrown away and made again, so stay with it.
         if not records and self._consumer.group_metadata().state != MemberState.STABLE:
             records = super().poll(most, 1.0)
-        ticket = self._consumer.group_metadata()
-        # An expelled member's ticket names nobody, and the broker lets that through unchecked.
-        if ticket.state == MemberState.STABLE and ticket.generation_id >= 0:
-            self.ticket, self.joined = ticket, True
+        group_metadata = self._consumer.group_metadata()
+        # An expelled member's metadata names nobody, and the broker accepts that unchecked.
+        if group_metadata.state == MemberState.STABLE and group_metadata.generation_id >= 0:
+            self.group_metadata, self.joined = group_metadata, True
         return records
 
     def rebalance(self) -> Rebalance:
@@ -295,7 +295,7 @@ class _Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         with self._connection.errors():
             found = {p: self._consumer.committed(self._place(p), True, timeout) for p in partitions}
         return {
-            p: Committed(at.offset, (at.metadata or "").removesuffix(_END_OF_NOTE))
+            p: Committed(at.offset, (at.metadata or "").removesuffix(_TERMINATOR))
             for p, at in found.items()
             if at
         }
@@ -304,7 +304,7 @@ class _Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
         self._rebalance.gained.update(place.partition for place in assigned)
 
     def on_partitions_revoked(self, revoked: Collection[Any]) -> None:
-        self._rebalance.lose([place.partition for place in revoked])
+        self._rebalance.add_lost([place.partition for place in revoked])
 
 
 class _Writer:
@@ -346,16 +346,16 @@ class _Writer:
         with self._connection.errors():
             return self._flush()
 
-    def commit(self, topic: str, offsets: Mapping[int, Committed], ticket: object) -> None:
-        if ticket is None:
+    def commit(self, topic: str, offsets: Mapping[int, Committed], group_metadata: object) -> None:
+        if group_metadata is None:
             raise BrokerError("this worker is not a member of its group")
         places = {
-            kafka.TopicPartition(topic, p): kafka.OffsetAndMetadata(offset, note + _END_OF_NOTE)
-            for p, (offset, note) in offsets.items()
+            kafka.TopicPartition(topic, p): kafka.OffsetAndMetadata(offset, metadata + _TERMINATOR)
+            for p, (offset, metadata) in offsets.items()
         }
 
         def finish() -> None:
-            self._producer.send_offsets_to_transaction(places, ticket)
+            self._producer.send_offsets_to_transaction(places, group_metadata)
             self._producer.commit_transaction()
 
         self._connection.in_time(finish)

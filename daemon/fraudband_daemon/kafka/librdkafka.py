@@ -268,7 +268,7 @@ class _Member(_Consumer):
         )
         super().__init__(connection, topic, consumer)
         self._rebalance, self.joined = Rebalance(), False
-        self.ticket: object = None if join else consumer.consumer_group_metadata()
+        self.group_metadata: object = None if join else consumer.consumer_group_metadata()
         if join:
             consumer.subscribe(
                 [topic], on_assign=self._gain, on_revoke=self._lose, on_lost=self._lose
@@ -297,13 +297,13 @@ class _Member(_Consumer):
 
     def _gain(self, consumer: rd.Consumer, places: list[rd.TopicPartition]) -> None:
         self._rebalance.gained.update(place.partition for place in places)
-        ticket = consumer.consumer_group_metadata()
-        # An expelled member's ticket names nobody, and the broker lets that through unchecked.
+        group_metadata = consumer.consumer_group_metadata()
+        # An expelled member's metadata names nobody, and the broker accepts that unchecked.
         if consumer.memberid():
-            self.ticket, self.joined = ticket, True
+            self.group_metadata, self.joined = group_metadata, True
 
     def _lose(self, consumer: rd.Consumer, places: list[rd.TopicPartition]) -> None:
-        self._rebalance.lose([place.partition for place in places])
+        self._rebalance.add_lost([place.partition for place in places])
 
 
 class _Writer:
@@ -336,12 +336,12 @@ class _Writer:
             self._flush()
         return self._last_offset
 
-    def commit(self, topic: str, offsets: Mapping[int, Committed], ticket: object) -> None:
-        if ticket is None:
+    def commit(self, topic: str, offsets: Mapping[int, Committed], group_metadata: object) -> None:
+        if group_metadata is None:
             raise BrokerError("this worker is not a member of its group")
         places = [rd.TopicPartition(topic, at, *committed) for at, committed in offsets.items()]
         with self._connection.errors():
-            self._producer.send_offsets_to_transaction(places, ticket, self._timeout)
+            self._producer.send_offsets_to_transaction(places, group_metadata, self._timeout)
             self._producer.commit_transaction(self._timeout)
 
     def close(self) -> None:

@@ -144,7 +144,7 @@ class _Member(_Reader):
     def __init__(self, broker: MemoryKafka, topic: str, group: _Group, join: bool) -> None:
         super().__init__(broker, topic)
         self.group, self.joined = group, False
-        self.ticket: tuple[_Group, int | None] = (group, -1 if join else None)
+        self.group_metadata: tuple[_Group, int | None] = (group, -1 if join else None)
         self._rebalance = Rebalance()
 
     def poll(self, most: int, timeout: float) -> Records:
@@ -184,10 +184,10 @@ class _Member(_Reader):
             group.owners[partition] = self
             self._rebalance.gained.add(partition)
             self.seek(partition, self.committed([partition]).get(partition, Committed(0)).offset)
-        self.ticket, self.joined = (group, group.generation), True
+        self.group_metadata, self.joined = (group, group.generation), True
 
     def _release(self, partitions: list[int]) -> None:
-        self._rebalance.lose(partitions)
+        self._rebalance.add_lost(partitions)
         for partition in partitions:
             del self._positions[partition]
             if self.group.owners.get(partition) is self:
@@ -223,9 +223,9 @@ class _Writer:
             self._broker.changed.notify_all()
         return offset
 
-    def commit(self, topic: str, offsets: Mapping[int, Committed], ticket: object) -> None:
-        assert isinstance(ticket, tuple)
-        group, generation = ticket
+    def commit(self, topic: str, offsets: Mapping[int, Committed], group_metadata: object) -> None:
+        assert isinstance(group_metadata, tuple)
+        group, generation = group_metadata
         with self._broker.changed:
             self._refuse_if_fenced()
             if generation not in (None, group.generation):

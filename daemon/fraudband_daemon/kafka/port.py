@@ -34,7 +34,7 @@ class Message(NamedTuple):
 
 class Committed(NamedTuple):
     offset: int  # of the next record to read
-    note: str = ""
+    metadata: str = ""
 
 
 class Span(NamedTuple):
@@ -88,7 +88,7 @@ class Rebalance:
     lost: set[int] = field(default_factory=set)
     gained: set[int] = field(default_factory=set)
 
-    def lose(self, partitions: Collection[int]) -> None:
+    def add_lost(self, partitions: Collection[int]) -> None:
         self.lost.update(partitions)
         self.gained.difference_update(partitions)
 
@@ -123,7 +123,7 @@ class Member(Protocol):
         """Whether the group has given this member an assignment, even an empty one."""
 
     @property
-    def ticket(self) -> object:
+    def group_metadata(self) -> object:
         """Proof of membership as of the last poll. A commit with an outdated one fails."""
 
     def committed(self, partitions: Collection[int]) -> dict[int, Committed]:
@@ -145,7 +145,7 @@ class Writer(Protocol):
     def send(self, messages: Sequence[Message]) -> int:
         """Waits until the broker has these and all before; returns the last one's offset."""
 
-    def commit(self, topic: str, offsets: Mapping[int, Committed], ticket: object) -> None:
+    def commit(self, topic: str, offsets: Mapping[int, Committed], group_metadata: object) -> None:
         """Commit what was sent since `begin`, together with the group's offsets."""
 
     def close(self) -> None: ...

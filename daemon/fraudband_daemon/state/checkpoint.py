@@ -1,6 +1,6 @@
 """What is kept in Kafka so that any worker can take over a partition.
 
-Each committed offset carries a Note, which points into the state topic: at a snapshot of the
+Each committed offset carries a Checkpoint, which points into the state topic: at a snapshot of the
 partition's cards, and at the threshold of the worker that committed it.
 """
 
@@ -37,7 +37,7 @@ class ThresholdPlace(msgspec.Struct):
     written_at: float
 
 
-class Note(msgspec.Struct):
+class Checkpoint(msgspec.Struct):
     columns: str
     key_id: str
     partitions: int
@@ -53,7 +53,7 @@ class Note(msgspec.Struct):
         return msgspec.json.encode(self).decode()
 
     @classmethod
-    def decode(cls, text: str) -> "Note | None":
+    def decode(cls, text: str) -> "Checkpoint | None":
         """None where the offset was set by something else, such as a reset by hand."""
         try:
             version = msgspec.json.decode(text, type=_Versioned).format
@@ -148,15 +148,25 @@ def _chunks(
 class SnapshotWriter:
     """Writes one partition's snapshot, a few chunks in each of several Kafka transactions.
 
-    The note changes in the same Kafka transactions. So a zombie's chunks are aborted with the rest
-    of its work, and the note always says which chunks there are to clear away.
+    The checkpoint changes in the same Kafka transactions. So a zombie's chunks are aborted with the rest
+    of its work, and the checkpoint always says which chunks there are to clear away.
     """
 
     def __init__(
-        self, state: StateTopic, cards: CardTable, partition: int, note: Note, offset: int
+        self,
+        state: StateTopic,
+        cards: CardTable,
+        partition: int,
+        checkpoint: Checkpoint,
+        offset: int,
     ) -> None:
-        self.partition, self._state, self._cards, self._note = partition, state, cards, note
-        slot = 1 - note.snapshot.slot if note.snapshot else 0
+        self.partition, self._state, self._cards, self._checkpoint = (
+            partition,
+            state,
+            cards,
+            checkpoint,
+        )
+        slot = 1 - checkpoint.snapshot.slot if checkpoint.snapshot else 0
         id_, place = "s" + uuid.uuid4().hex[: _ID_LENGTH - 1], state.partition_for(partition)
         self._snapshot = Snapshot(id_, slot, offset, time.time(), place)
         # lz4 can add a little to what it cannot compress.
@@ -164,8 +174,8 @@ class SnapshotWriter:
         cards.begin_snapshot(partition)
 
     def write(self, writer: Writer, most_chunks: int) -> bool:
-        """Send some more, and return whether the note now points at the finished snapshot."""
-        snapshot, note = self._snapshot, self._note
+        """Send some more, and return whether the checkpoint now points at the finished snapshot."""
+        snapshot, checkpoint = self._snapshot, self._checkpoint
         for step in range(1, most_chunks + 1):
             rows = self._cards.continue_snapshot(self._rows)
             packed = lz4.frame.compress(rows, content_checksum=True)
@@ -179,19 +189,21 @@ class SnapshotWriter:
                 writer.queue([chunk])
             snapshot.first = snapshot.first if snapshot.chunks else snapshot.last
             snapshot.chunks += 1
-            note.stored[snapshot.slot] = max(note.stored[snapshot.slot], snapshot.chunks)
+            checkpoint.stored[snapshot.slot] = max(
+                checkpoint.stored[snapshot.slot], snapshot.chunks
+            )
             if is_last:
                 self._finish(writer)
                 return True
         return False
 
     def _finish(self, writer: Writer) -> None:
-        snapshot, note = self._snapshot, self._note
+        snapshot, checkpoint = self._snapshot, self._checkpoint
         in_use = [snapshot.chunks if slot == snapshot.slot else 0 for slot in (0, 1)]
         tombstones = [
             self._state.chunk_message(self.partition, slot, number, None)
             for slot in (0, 1)
-            for number in range(in_use[slot], note.stored[slot])
+            for number in range(in_use[slot], checkpoint.stored[slot])
         ]
         writer.send(tombstones)
-        note.snapshot, note.stored = snapshot, in_use
+        checkpoint.snapshot, checkpoint.stored = snapshot, in_use

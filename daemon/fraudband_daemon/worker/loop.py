@@ -26,7 +26,7 @@ from fraudband_daemon.topics import ensure_topics, warn_of_retention
 from fraudband_daemon.worker.label_feed import LabelFeed
 from fraudband_daemon.worker.models import Models
 from fraudband_daemon.worker.ownership import Ownership
-from fraudband_daemon.worker.side_jobs import Duty
+from fraudband_daemon.worker.side_jobs import SideJob
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +48,11 @@ class Worker:
         self._use_live_model()
         self._models = Models(self._engine, registry, self.metrics)
         self._keying = KeyingCheck(settings.scored_topic)
-        self._watcher = Duty("The registry's watcher", self._models.watch) if registry else None
+        self._watcher = SideJob("The registry's watcher", self._models.watch) if registry else None
         self._transactional_id = f"{settings.kafka.id_prefix}-{uuid.uuid4().hex}"
         self._writer: Writer | None = None
         self._labels: LabelFeed | None = None
-        self._duties: list[Duty] = []  # those of the owner of partition 0
+        self._side_jobs: list[SideJob] = []  # those of the owner of partition 0
         self._oldest: float | None = None  # the Kafka timestamp of the first uncommitted record
         self._next_check, self._is_open = 0.0, False
 
@@ -174,8 +174,8 @@ class Worker:
         self.metrics.partitions.set(len(self._ownership.owned))
         self.metrics.cards.set(len(self._engine.featurizer.cards))
         self._models.export_drift()
-        for duty in self._duties:
-            duty.keep(0 in self._ownership.owned)
+        for job in self._side_jobs:
+            job.keep(0 in self._ownership.owned)
         if self._watcher:
             self._watcher.keep(True)
         self._next_check = time.monotonic() + _CHECK_EVERY
@@ -197,8 +197,8 @@ class Worker:
                     kafka, settings.topics.labels, config, tokenizer, book, self.metrics
                 )
                 self._labels = stack.enter_context(closing(feed))
-                self._duties.append(
-                    Duty(
+                self._side_jobs.append(
+                    SideJob(
                         "Detection",
                         partial(measure_detection, kafka, settings, config, self.metrics),
                     )
@@ -208,16 +208,16 @@ class Worker:
                     rekey,  # needs pyarrow, which is slow to import
                 )
 
-                self._duties.append(
-                    Duty(
+                self._side_jobs.append(
+                    SideJob(
                         "Re-keying",
                         partial(
                             rekey, kafka, settings, self._engine.model, self.metrics, self.health
                         ),
                     )
                 )
-            for duty in filter(None, [*self._duties, self._watcher]):
-                stack.callback(duty.close)
+            for job in filter(None, [*self._side_jobs, self._watcher]):
+                stack.callback(job.close)
             stack.callback(self._close_writer)
             log.info("Scoring %s with %s", settings.scored_topic, kafka.name)
             yield

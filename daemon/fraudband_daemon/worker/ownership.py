@@ -58,7 +58,9 @@ class Ownership:
 
     @property
     def sees_one_of_several(self) -> bool:
-        return len(self.owned) == 1 and any(p.note.partitions > 1 for p in self.partitions.values())
+        return len(self.owned) == 1 and any(
+            p.checkpoint.partitions > 1 for p in self.partitions.values()
+        )
 
     def poll(self, most: int, timeout: float) -> Records:
         """Records of restored partitions. The others' are fetched again once they are restored."""
@@ -82,13 +84,15 @@ class Ownership:
         committed = self._member.committed(wanted)
         restored = self._restorer.restore(wanted, committed, intake, beat)
         if not self.partitions:
-            self._adopt_threshold([p.note.threshold for p in restored.values() if p.note.threshold])
+            self._adopt_threshold(
+                [p.checkpoint.threshold for p in restored.values() if p.checkpoint.threshold]
+            )
         self.partitions |= restored
         # What was mended is committed at once, or an idle partition would need mending again.
         self._advanced |= {
             n
             for n, at in committed.items()
-            if at != (restored[n].position, restored[n].note.encode())
+            if at != (restored[n].position, restored[n].checkpoint.encode())
         }
         self.rewind(wanted)
         self._metrics.restore.set(took := time.monotonic() - started)
@@ -122,7 +126,7 @@ class Ownership:
 
     def check_topic(self) -> dict[int, int]:
         """Ask the broker how the input stands, and return where its partitions end."""
-        known = {partition.note.partitions for partition in self.partitions.values()}
+        known = {partition.checkpoint.partitions for partition in self.partitions.values()}
         self._restorer.check_partition_count(
             known if self._engine.model.config.columns.card else set()
         )
@@ -145,7 +149,7 @@ class Ownership:
                 message.partition or 0, writer.send([*outputs, message]), time.time()
             )
             for number in changed:
-                self.partitions[number].note.threshold = place
+                self.partitions[number].checkpoint.threshold = place
         finished = False
         with_snapshot = self._snapshot
         if with_snapshot:
@@ -153,10 +157,10 @@ class Ownership:
             with self._metrics.snapshot_pause.time():
                 finished = with_snapshot.write(writer, _CHUNKS_PER_COMMIT)
         offsets = {
-            n: Committed(self.partitions[n].position, self.partitions[n].note.encode())
+            n: Committed(self.partitions[n].position, self.partitions[n].checkpoint.encode())
             for n in changed
         }
-        writer.commit(self._topic, offsets, self._member.ticket)
+        writer.commit(self._topic, offsets, self._member.group_metadata)
         self._advanced = set()
         if with_snapshot and finished:
             self.partitions[with_snapshot.partition].since, self._snapshot = time.time(), None
@@ -177,7 +181,7 @@ class Ownership:
         partition = self.partitions[number := min(due)[1]]
         with self._metrics.snapshot_pause.time():
             return SnapshotWriter(
-                self._state, self._cards, number, partition.note, partition.position
+                self._state, self._cards, number, partition.checkpoint, partition.position
             )
 
     def _forget(self, partitions: set[int]) -> None:

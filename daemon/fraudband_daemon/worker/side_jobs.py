@@ -9,7 +9,7 @@ from fraudband_daemon.kafka.port import BrokerError
 log = logging.getLogger(__name__)
 
 
-class Duty:
+class SideJob:
     """Runs `work` until told to stop, starting it again whenever the broker fails it."""
 
     def __init__(self, name: str, work: Callable[[threading.Event], None]) -> None:

@@ -12,7 +12,7 @@ from fraudband_trainer.evaluation.measuring import Scored
 _RESAMPLES = 200
 
 
-class Haul(NamedTuple):
+class Catch(NamedTuple):
     """What a set of alerts catches."""
 
     alerts: int
@@ -22,7 +22,7 @@ class Haul(NamedTuple):
     lost_first: float  # to fraud on each card before its first such alert, or in all if it had none
 
     @classmethod
-    def of(cls, scored: Scored, flagged: Bools) -> "Haul":
+    def of(cls, scored: Scored, flagged: Bools) -> "Catch":
         fraud = scored.fraud
         caught, weight = flagged[fraud], scored.weight[fraud].astype(np.float64)
         money, cards = np.abs(scored.amount[fraud]) * weight, card_numbers(scored.card[fraud])

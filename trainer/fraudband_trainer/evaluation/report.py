@@ -15,7 +15,7 @@ from fraudband.storage.folder import write_whole
 from fraudband_trainer.evaluation import charts
 from fraudband_trainer.evaluation.charts import Axis, Chart, Series, chart
 from fraudband_trainer.evaluation.measuring import Evaluation
-from fraudband_trainer.evaluation.outcomes import Haul, card_precision, pauc_interval, top_alerts
+from fraudband_trainer.evaluation.outcomes import Catch, card_precision, pauc_interval, top_alerts
 
 _POINTS = 400
 
@@ -62,8 +62,8 @@ def write_report(evaluation: Evaluation, path: str | Path, rival: Rival | None =
         band=evaluation.describe_band(),
         notes=evaluation.omissions.notes(),
         interval=pauc_interval(scored, band),
-        haul=Haul.of(scored, scored.flagged),
-        everything=Haul.of(scored, scored.fraud),
+        catch=Catch.of(scored, scored.flagged),
+        everything=Catch.of(scored, scored.fraud),
         k=k,
         card_precision=card_precision(scored, scored.logit, k),
         comparison=rival and compare(evaluation, rival),
@@ -83,7 +83,7 @@ def compare(evaluation: Evaluation, rival: Rival) -> dict[str, dict[str, Any]]:
     only_flags = bool(np.isin(scores, (0, 1, -1, -np.inf)).all())
     count = int((scores == 1).sum() if only_flags else scored.flagged.sum())
     return {
-        name: Haul.of(scored, top_alerts(ranking, count))._asdict()
+        name: Catch.of(scored, top_alerts(ranking, count))._asdict()
         | {"pauc": pauc(ranking, scored.fraud, band.alpha, band.beta, scored.weight)}
         for name, ranking in (("this model", scored.logit), (rival.name, scores))
     }
