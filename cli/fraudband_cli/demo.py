@@ -19,8 +19,8 @@ from fraudband.decision.threshold import is_flagged
 from fraudband.errors import FraudbandError
 from fraudband.files.dataset import open_dataset
 from fraudband.model import Model
+from fraudband_cli.connection import connected
 from fraudband_cli.demo_view import Picture, Shown, showing
-from fraudband_cli.kafka_commands import connected
 from fraudband_cli.simulation import CONFIG, Traffic, write_table
 from fraudband_cli.terminal import progress_bar, say
 from fraudband_daemon.decisions import Pack

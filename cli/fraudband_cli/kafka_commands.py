@@ -1,19 +1,18 @@
 """The commands that talk to Kafka."""
 
-import gc
 import logging
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from fraudband.errors import FraudbandError
 from fraudband.progress import Progress
 from fraudband_cli import options
+from fraudband_cli.connection import connected
 from fraudband_cli.terminal import progress_bar, say
 
 if TYPE_CHECKING:
@@ -21,26 +20,6 @@ if TYPE_CHECKING:
     from fraudband.model import Model
     from fraudband_daemon.kafka.port import Kafka
     from fraudband_daemon.settings import Settings
-
-
-@contextmanager
-def connected(settings: "Settings") -> Iterator["Kafka"]:
-    from fraudband_daemon.kafka import connect
-    from fraudband_daemon.kafka.port import BrokerError
-
-    # Until a command sets up logs, the clients' own complaints would only repeat the error.
-    logging.getLogger().addHandler(logging.NullHandler())
-    # Batches of short-lived messages would set the collector off all the time.
-    gc.freeze()
-    gc.set_threshold(200_000, 20, 100)
-    try:
-        with closing(connect(settings.kafka)) as kafka:
-            kafka.partition_count(settings.topics.transactions)
-            yield kafka
-    except BrokerError as error:
-        raise FraudbandError(
-            f"{error}; check that it is up, and FRAUDBAND_KAFKA__BOOTSTRAP_SERVERS and credentials"
-        ) from None
 
 
 def _load(

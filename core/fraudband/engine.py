@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fraudband.arrays import F32, I32, Bools, Bytes
+from fraudband.arrays import F32, I32, Array, Bools, Bytes
 from fraudband.decision.threshold import Threshold, is_flagged
 from fraudband.errors import FraudbandError
 from fraudband.features.featurizer import Featurizer
@@ -56,3 +56,12 @@ class Engine:
                 "deploy it with a restart"
             )
         model.config.band.overridden(self._band)
+
+
+def result_columns(model: Model, decisions: Decisions) -> dict[str, Array]:
+    return {
+        "logit": decisions.logit,
+        "score": model.scores(decisions.logit),
+        "threshold": model.scores(decisions.threshold),
+        "flagged": decisions.flagged,
+    }

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 import msgspec
 import numpy as np
 
-from fraudband.arrays import Array
 from fraudband.decision.threshold import Outcome
-from fraudband.engine import Decisions, Engine
+from fraudband.engine import Engine, result_columns
 from fraudband.errors import FraudbandError
-from fraudband.features.reports import make_reports
 from fraudband.model import Model
 from fraudband.records.batch import to_batch
 from fraudband.records.codecs.json_messages import Decoded, MessageDecoder
+from fraudband.records.reports import make_reports
 from fraudband.records.tokens import Tokenizer
 from fraudband.records.values.times import parse_time
 
@@ -32,15 +31,6 @@ class Decision(NamedTuple):
     score: float
     threshold: float
     flagged: bool
-
-
-def result_columns(model: Model, decisions: Decisions) -> dict[str, Array]:
-    return {
-        "logit": decisions.logit,
-        "score": model.scores(decisions.logit),
-        "threshold": model.scores(decisions.threshold),
-        "flagged": decisions.flagged,
-    }
 
 
 class Scorer:

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from fraudband.config import DAY, HOUR, Columns, Config, Labels
 from fraudband.features.featurizer import Featurizer, feature_groups, feature_names
 from fraudband.features.history import HORIZON
-from fraudband.features.reports import Report
 from fraudband.records.batch import Batch
+from fraudband.records.reports import Report
 from fraudband.records.values.text import Text
 
 CONFIG = Config(

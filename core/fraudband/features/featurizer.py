@@ -11,6 +11,7 @@ from fraudband.features import history, reports
 from fraudband.features.cards import CardTable
 from fraudband.features.index import build_index, probe
 from fraudband.records.batch import Batch
+from fraudband.records.reports import subjects_of
 from fraudband.records.values.text import Text
 
 _TIME_FEATURES = ["hour of day", "nearness to midnight", "nearness to 6:00", "day of week"]
@@ -77,7 +78,7 @@ class Featurizer:
             partitions = np.zeros(batch.size, np.int32) if partitions is None else partitions
             self.cards.update(batch, partitions, clocks, features, groups["history"].start)
         if self._uses_reports:
-            subjects = reports.subjects_of(batch, columns)
+            subjects = subjects_of(batch, columns)
             self.reports.describe(subjects, batch.time, features, groups["reports"].start)
         return features
 

@@ -6,15 +6,14 @@ they became known. So the order in which reports reach this process changes noth
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import chain, repeat
-from typing import NamedTuple
+from itertools import chain
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, I32, I64, U64, Bools, kernel, leaf_kernel
-from fraudband.config import DAY, Columns, Config
+from fraudband.arrays import F32, F64, I32, I64, U64, kernel, leaf_kernel
+from fraudband.config import DAY, Columns
 from fraudband.features.index import ABSENT, build_index, enter, probe
-from fraudband.records.batch import Batch
+from fraudband.records.reports import Report, subject_names
 
 MEMORY = 365 * DAY  # what is older has decayed to less than a hundred-thousandth
 EPISODE_GAP = 7 * DAY
@@ -23,45 +22,6 @@ LONG_AGO_DAYS = 120.0
 # A timeline's columns. The sums stand as of KNOWN.
 KNOWN, NEW, WEEK, MONTH, LOG_AMOUNT, FIRST, LAST, COUNT = range(8)
 _PER_SUBJECT = 8
-
-
-class Report(NamedTuple):
-    """A label, with all that is needed to use it without having seen the transaction."""
-
-    known: float
-    fraud: bool
-    id: int
-    time: float
-    amount: float
-    subjects: tuple[int, ...]  # the card's key if there is one, then each entity's; 0 is missing
-
-    @property
-    def order(self) -> tuple[float, bool, "Report"]:
-        """Of one transaction's labels the greatest stands. At the same instant, a reversal does."""
-        return self.known, not self.fraud, self
-
-
-def subject_names(columns: Columns) -> list[str]:
-    return [*(["card"] if columns.card else []), *columns.entities]
-
-
-def subjects_of(batch: Batch, columns: Columns) -> list[U64]:
-    """The keys that fraud reports are filed under."""
-    entities = [batch.keys[:, place].copy() for place in range(len(columns.entities))]
-    return [batch.card, *entities] if columns.card else entities
-
-
-def make_reports(about: Batch, fraud: Bools, reported: F64, config: Config) -> list[Report]:
-    """A report per row, known when it was reported, or after the usual delay where that is NaN."""
-    usual = about.time + (config.labels.delay_seconds if config.labels else 0)
-    # An undated reversal cannot be put in order among the reports, so it overrules them all.
-    known = np.where(
-        np.isnan(reported), np.where(fraud, usual, np.inf), np.fmax(reported, about.time)
-    )
-    subjects = [keys.tolist() for keys in subjects_of(about, config.columns)]
-    filed_under = zip(*subjects, strict=True) if subjects else repeat(())
-    fields = (known, fraud, about.id, about.time, about.amount)
-    return list(map(Report, *(field.tolist() for field in fields), filed_under))
 
 
 def feature_names(columns: Columns) -> list[str]:

@@ -13,12 +13,12 @@ import pyarrow as pa
 from fraudband.arrays import F64, I64, U64, Array
 from fraudband.config import DAY, Columns, Config
 from fraudband.errors import FraudbandError
-from fraudband.features.reports import Report, make_reports
 from fraudband.files.database import Database, file_list, identifier, open_database
 from fraudband.files.labels_file import LabelsFile, Verdicts, reported_times
 from fraudband.files.source import BATCH_ROWS, Converter, Source, find_files
 from fraudband.records.batch import Batch, to_batch
 from fraudband.records.codecs.json_messages import ROW_NUMBER_FIELD
+from fraudband.records.reports import Report, make_reports
 from fraudband.records.tables import (
     DECLINED,
     PRESUMED,

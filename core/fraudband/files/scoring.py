@@ -8,14 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fraudband.arrays import F32
-from fraudband.engine import Decisions, Engine
+from fraudband.engine import Decisions, Engine, result_columns
 from fraudband.errors import FraudbandError
 from fraudband.features.featurizer import Featurizer
 from fraudband.files.ahead import ahead
 from fraudband.files.database import file_list, literal, open_database
 from fraudband.files.dataset import Chunk, Dataset
 from fraudband.progress import SILENT, Progress
-from fraudband.scorer import result_columns
 from fraudband.storage.folder import whole_file
 
 # A leading quote keeps a spreadsheet from running an id as a formula.

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from fraudband.config import Config
-from fraudband.features.reports import Report, make_reports
 from fraudband.records.batch import Cells, Fault, to_batch
 from fraudband.records.codecs.json_messages import UNREADABLE, Name, describe
+from fraudband.records.reports import Report, make_reports
 from fraudband.records.tokens import Tokenizer
 from fraudband.records.values.text import Text
 from fraudband.records.values.times import SPELLINGS, read_times

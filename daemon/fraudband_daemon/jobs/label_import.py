@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from fraudband.config import Config
 from fraudband.errors import FraudbandError
-from fraudband.features.reports import Report
 from fraudband.files.database import open_database
 from fraudband.files.dataset import open_dataset
 from fraudband.files.labels_file import LabelsFile, reported_times
@@ -19,6 +18,7 @@ from fraudband.files.source import Source
 from fraudband.progress import SILENT, Progress
 from fraudband.records import tables
 from fraudband.records.labels import read_labels
+from fraudband.records.reports import Report
 from fraudband.records.values.times import FIRST_DATE
 from fraudband_daemon.jobs.replay import label_messages
 from fraudband_daemon.kafka.port import Kafka

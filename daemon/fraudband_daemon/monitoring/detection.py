@@ -11,8 +11,8 @@ import numpy as np
 
 from fraudband.arrays import F64
 from fraudband.config import DAY, Config
-from fraudband.features.reports import Report
 from fraudband.records.labels import read_labels
+from fraudband.records.reports import Report
 from fraudband.records.values.text import Text
 from fraudband.records.values.times import read_times
 from fraudband_daemon.kafka.port import Kafka, Records

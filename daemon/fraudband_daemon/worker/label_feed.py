@@ -7,8 +7,9 @@ import numpy as np
 
 from fraudband.arrays import F64
 from fraudband.config import Config
-from fraudband.features.reports import Report, ReportBook
+from fraudband.features.reports import ReportBook
 from fraudband.records.labels import read_labels
+from fraudband.records.reports import Report
 from fraudband.records.tokens import Tokenizer
 from fraudband_daemon.kafka.port import Kafka, Records
 from fraudband_daemon.kafka.reading import Tail
