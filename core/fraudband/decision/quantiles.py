@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fraudband.arrays import F64, Array, leaf_kernel
+from fraudband.arrays import F64, Array
 from fraudband.config import Band
+from fraudband.kernels import leaf_kernel
 
 # A reference holds the logit that is exceeded at each of these log-odds of the rejection rate.
 REFERENCE_ODDS = np.linspace(-14.0, 6.0, 201)

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, I64, U64, Array, Bools, Bytes, leaf_kernel
+from fraudband.arrays import F32, F64, I64, U64, Array, Bools, Bytes
 from fraudband.config import Band
 from fraudband.decision import quantiles
 from fraudband.decision.quantiles import QUANTILES, TICK, exceeded_at
+from fraudband.kernels import leaf_kernel
 
 
 class Outcome(IntEnum):

@@ -4,11 +4,12 @@ from collections.abc import Collection
 
 import numpy as np
 
-from fraudband.arrays import F32, I32, U64, Array, Bools, leaf_kernel
+from fraudband.arrays import F32, I32, U64, Array, Bools
 from fraudband.config import DAY, Columns
 from fraudband.features import history
 from fraudband.features.history import CARD, HORIZON, SPILLED, STRAYS, USED
 from fraudband.features.index import build_index, enter
+from fraudband.kernels import leaf_kernel
 from fraudband.records.batch import Batch
 
 _EXPIRY = HORIZON + 30 * DAY  # later than a reset, so that late transactions never notice

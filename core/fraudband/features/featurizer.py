@@ -5,11 +5,12 @@ from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, I32, U64, leaf_kernel
+from fraudband.arrays import F32, F64, I32, U64
 from fraudband.config import DAY, HOUR, Config
 from fraudband.features import history, reports
 from fraudband.features.cards import CardTable
 from fraudband.features.index import build_index, probe
+from fraudband.kernels import leaf_kernel
 from fraudband.records.batch import Batch
 from fraudband.records.reports import subjects_of
 from fraudband.records.values.text import Text

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, I32, I64, U64, Array, leaf_kernel, prefetch_row
+from fraudband.arrays import F32, F64, I32, I64, U64, Array
 from fraudband.config import DAY, HOUR, Columns
 from fraudband.features.index import ABSENT, home, probe
+from fraudband.kernels import leaf_kernel, prefetch_row
 
 HORIZON = 120 * DAY  # a card that is silent for longer starts afresh
 RECENT = 4

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fraudband.arrays import I32, U64, leaf_kernel
+from fraudband.arrays import I32, U64
+from fraudband.kernels import leaf_kernel
 
 ABSENT = -1
 

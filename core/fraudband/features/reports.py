@@ -10,9 +10,10 @@ from itertools import chain
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, I32, I64, U64, kernel, leaf_kernel
+from fraudband.arrays import F32, F64, I32, I64, U64
 from fraudband.config import DAY, Columns
 from fraudband.features.index import ABSENT, build_index, enter, probe
+from fraudband.kernels import kernel, leaf_kernel
 from fraudband.records.reports import Report, subject_names
 
 MEMORY = 365 * DAY  # what is older has decayed to less than a hundred-thousandth

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, Array, leaf_kernel
+from fraudband.arrays import F32, F64, Array
 from fraudband.decision.quantiles import reference_logit
+from fraudband.kernels import leaf_kernel
 from fraudband.model.runtime import Model
 
 _BINS = 11  # ten by value, and one for missing

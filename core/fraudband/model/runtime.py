@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from fraudband.arrays import F32, F64, Array, leaf_kernel
+from fraudband.arrays import F32, F64, Array
 from fraudband.config import DAY, Config, validated
 from fraudband.errors import FraudbandError
 from fraudband.features.featurizer import Vocabulary, feature_names
+from fraudband.kernels import leaf_kernel
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
 import onnxruntime

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, I32, U64, Array, Bools, leaf_kernel
+from fraudband.arrays import F32, F64, I32, U64, Array, Bools
 from fraudband.config import Columns
+from fraudband.kernels import leaf_kernel
 from fraudband.records.tokens import Tokenizer
 from fraudband.records.values.text import Text
 from fraudband.records.values.times import SPELLINGS, read_times

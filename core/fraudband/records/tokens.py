@@ -9,8 +9,9 @@ from itertools import accumulate, chain
 
 import numpy as np
 
-from fraudband.arrays import I64, U64, Bools, Bytes, kernel, leaf_kernel
+from fraudband.arrays import I64, U64, Bools, Bytes
 from fraudband.errors import CARD_LIKE, mask_cards
+from fraudband.kernels import kernel, leaf_kernel
 from fraudband.records.values.text import Text, siphash, trim
 
 _PREFIX = np.frombuffer(b"tok_", np.uint8)

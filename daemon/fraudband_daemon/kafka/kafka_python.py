@@ -33,7 +33,7 @@ from fraudband_daemon.settings import KafkaSettings
 
 _Result = TypeVar("_Result")
 _MOST_QUEUED = 50_000  # the producer sets no bound of its own
-# librdkafka's Python client stores offset metadata with C's terminator, and reads on past one without.
+# librdkafka's Python client ends offset metadata with C's terminator, and reads on if it is absent.
 _TERMINATOR = "\0"
 
 

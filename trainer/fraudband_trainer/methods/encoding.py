@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fraudband.arrays import F32, I64, Array, kernel
+from fraudband.arrays import F32, I64, Array
+from fraudband.kernels import kernel
 from fraudband_trainer.sample import Rows
 
 MISSING = np.float32(-1e18)  # stands in for NaN, below every ramp

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, leaf_kernel
+from fraudband.arrays import F32, F64
 from fraudband.config import Band
+from fraudband.kernels import leaf_kernel
 from fraudband.progress import SILENT, Progress
 from fraudband_trainer.methods.encoding import Ramps
 from fraudband_trainer.methods.network import Network

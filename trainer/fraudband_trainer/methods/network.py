@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fraudband.arrays import F32, I64, leaf_kernel
+from fraudband.arrays import F32, I64
+from fraudband.kernels import leaf_kernel
 from fraudband_trainer.methods.encoding import Ramps
 
 Activation = Literal["Relu", "Tanh"]

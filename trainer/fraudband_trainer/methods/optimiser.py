@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fraudband.arrays import F32, leaf_kernel
+from fraudband.arrays import F32
+from fraudband.kernels import leaf_kernel
 from fraudband_trainer.methods.network import Network
 
 

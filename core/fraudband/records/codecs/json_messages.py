@@ -7,8 +7,9 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import numpy as np
 
-from fraudband.arrays import I64, Bytes, leaf_kernel
+from fraudband.arrays import I64, Bytes
 from fraudband.config import Columns
+from fraudband.kernels import leaf_kernel
 from fraudband.records.batch import Batch, Cells, Fault, number_fields, text_fields, to_batch
 from fraudband.records.codecs.unpack import text_room, unpack
 from fraudband.records.tokens import Tokenizer

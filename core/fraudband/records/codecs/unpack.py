@@ -6,7 +6,8 @@ one, and its output has a fixed shape that one kernel can walk.
 
 import numpy as np
 
-from fraudband.arrays import F64, I64, U64, Bytes, leaf_kernel
+from fraudband.arrays import F64, I64, U64, Bytes
+from fraudband.kernels import leaf_kernel
 
 # One row of a plan per field, parents before their children.
 NUMBER_COLUMN, TEXT_COLUMN, DESCENDANTS = range(3)

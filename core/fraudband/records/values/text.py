@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fraudband.arrays import I64, U64, Bytes, leaf_kernel
+from fraudband.arrays import I64, U64, Bytes
+from fraudband.kernels import leaf_kernel
 
 
 class Text(NamedTuple):

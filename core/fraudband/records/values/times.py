@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from fraudband.arrays import F64, I64, Bytes, leaf_kernel
+from fraudband.arrays import F64, I64, Bytes
 from fraudband.config import Columns
 from fraudband.errors import FraudbandError
+from fraudband.kernels import leaf_kernel
 from fraudband.records.values.text import Text, trim
 
 SPELLINGS = "ISO 8601 such as 2024-03-31 14:05:00, or epoch seconds or milliseconds"
