@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
 
-.PHONY: demo lint check test kafka bench
+.PHONY: demo lint check test lowest kafka bench
 
 demo: .venv/.base
 	$(BIN)/fraudband demo
@@ -14,10 +14,16 @@ lint: .venv/.test
 	$(BIN)/lint-imports
 
 check: lint
-	TEST_WITHOUT_SERVERS=1 $(BIN)/pytest --numprocesses 2 --quiet -rf
+	TEST_WITHOUT_SERVERS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2 --quiet -rf
 
 test: lint
 	$(BIN)/pytest
+
+lowest: .venv/.test
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable '.[test]'
+	.venv/lowest/bin/pytest
 
 kafka:
 	$(PYTHON) tools/broker.py

@@ -23,7 +23,7 @@ def main() -> None:
         def feature_pass(config=config, chunks=chunks) -> None:
             featurizer = Featurizer(config)
             for chunk in chunks:
-                featurizer.reports.add(chunk.reports)
+                featurizer.add_reports(chunk.reports)
                 featurizer.advance(chunk.batch)
 
         rates = [dataset.size / seconds(feature_pass) for _ in range(6)][1:]

@@ -14,6 +14,8 @@ from fraudband_daemon.settings import Settings
 from fraudband_daemon.worker.loop import Worker
 from fraudband_trainer import train
 
+SPELLED = b'{"id": 1, "time": "1700000000", "amount": "1.50", "card": "1"}'
+
 with tempfile.TemporaryDirectory() as folder:
     write_table(Traffic(1000).during(1.7e9, 30), data := Path(folder) / "traffic.parquet")
     model, kafka = train(data, CONFIG).model, MemoryKafka()
@@ -23,9 +25,13 @@ with tempfile.TemporaryDirectory() as folder:
         with open_dataset(data, CONFIG, settings.tokenizer(CONFIG.columns)) as dataset:
             replay(kafka, settings, dataset)
         with closing(kafka.writer()) as writer:
-            writer.send([Message(settings.topics.transactions, b"[" * 1000)])
-        worker = Worker(kafka, settings, model)
-        with worker.running():
+            writer.send(
+                [
+                    Message(settings.topics.transactions, b"[" * 1000),
+                    Message(settings.topics.transactions, SPELLED),
+                ]
+            )
+        with closing(Worker(kafka, settings, model)) as worker:
             for _ in range(8):
                 worker.step()
 

@@ -26,18 +26,18 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
-def skip_if_quick():
+def skip_without_servers():
     if os.environ.get("TEST_WITHOUT_SERVERS"):
         pytest.skip("`make test` runs those that need Kafka or another program")
 
 
 def program(name):
-    skip_if_quick()
+    skip_without_servers()
     return shutil.which(name) or unavailable(f"this test needs {name}")
 
 
 def start_broker(**options):
-    skip_if_quick()
+    skip_without_servers()
     try:
         return Broker(**options)
     except UnavailableError as error:

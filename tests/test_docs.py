@@ -1,19 +1,22 @@
 """The manual's examples run, and its tables match the product."""
 
 import json
-import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
-from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
 
 from fraudband.config import Band, Columns, Config, Labels
+from fraudband.features.catalogue import features_of
 from fraudband_daemon.monitoring.metrics import DEAD_LETTER_REASONS, Metrics
 from fraudband_daemon.settings import Settings, variable_names
 from fraudband_daemon.topics import wanted_topics
-from tests.daemon.deployment import wait_for
-from tests.docs import ROOT, blocks, page, table_after
+from tests.docs import ROOT, blocks, page, run_manual, table_after
 from tests.test_deploy import assert_is_a_real_command
 
 PAGES = ["README.md", *(path.name for path in (ROOT / "docs").glob("*.md"))]
@@ -21,35 +24,59 @@ PAGES = ["README.md", *(path.name for path in (ROOT / "docs").glob("*.md"))]
 
 def test_the_examples_run_in_order(deploy, tmp_path):
     site = deploy(partitions=0, client="librdkafka")
-    environment = site.environment() | {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    in_order = ("data.md", "band.md", "kafka.md", "monitoring.md", "retraining.md", "reference.md")
+    examples = {
+        name: [(language, text) for language in ("sh", "python") for text in blocks(name, language)]
+        for name in in_order
     }
-
-    def run(name):
-        for script in blocks(name, "sh"):
-            # The secret has to outlive the shell that the manual makes it in.
-            script = re.sub(r"export FRAUDBAND_SECRET=.*", "", script)
-            subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=environment, check=True)
-        if code := "\n".join(blocks(name, "python")):
-            subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, check=True)
-
-    for name in ("data.md", "band.md", "kafka.md"):
-        run(name)
-    site.daemon(tmp_path / "model.onnx")
-    wait_for(lambda: site.lag() == 0)
-    for name in ("monitoring.md", "retraining.md", "reference.md"):
-        run(name)
-    assert (tmp_path / "report.html").exists()
-    assert (tmp_path / "models/retrain.json").exists()
+    run_manual(examples, site, tmp_path)
 
     (tmp_path / "shown.toml").write_text(blocks("data.md", "toml")[0])
     assert Config.load(tmp_path / "shown.toml") == Config.load(tmp_path / "fraudband.toml")
     transaction, label, alert = (json.loads(text) for text in blocks("reference.md", "json"))
     assert alert.keys() == site.read("alerts")[0].keys()
+    assert alert["reasons"][0].keys() == site.read("alerts")[0]["reasons"][0].keys()
     assert (transaction.keys(), label.keys()) == (
         site.read("transactions")[0].keys(),
         site.read("labels")[0].keys(),
     )
+
+
+@pytest.mark.slow
+def test_a_feature_is_added_in_one_file_as_the_manual_says(world, tmp_path):
+    """In a copy of the package, whose older models must not notice."""
+    package = shutil.copytree(ROOT / "core/fraudband", tmp_path / "fraudband")
+    (package / "features/groups/repeats.py").write_text(blocks("architecture.md", "python")[0])
+    rows = world.live.slice(0, 1).to_pylist() * 3
+    pq.write_table(
+        pa.Table.from_pylist([row | {"id": at} for at, row in enumerate(rows)]),
+        tmp_path / "thrice.parquet",
+    )
+    script = f"""
+from fraudband_trainer import train
+from fraudband_cli.main import fraudband
+train({str(world.past_file)!r}, {str(world.config_file)!r}).save("new.onnx")
+for arguments in (
+    ["thrice.parquet", "-m", "new.onnx", "-o", "new.parquet", "--features"],
+    [{str(world.live_file)!r}, "-m", {str(world.model_file)!r}, "-o", "old.parquet"],
+):
+    fraudband(["score", *arguments], standalone_mode=False)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert pq.read_table(tmp_path / "new.parquet")["card.same_amounts"].to_pylist() == [0, 1, 2]
+    assert pq.read_table(tmp_path / "old.parquet")["logit"].equals(
+        world.live_scores["logit"].cast(pa.float32())
+    )
+
+
+def test_the_reference_lists_every_feature():
+    listed = re.findall(r"`([\w.]+\.\w+)`", page("reference.md").partition("## Features")[2])
+    roles = {"entities": ["ENTITY"], "categorical": ["CATEGORY"], "numeric": ["NUMBER"]}
+    config = Config(columns=Columns(time="t", amount="a", card="c", **roles), labels=Labels())
+    ids = {feature.id for feature in features_of(config)}
+    assert {re.sub(r"^(card|CATEGORY)(?=\.)", "ENTITY", id_) for id_ in ids - set(listed)} <= {
+        *listed
+    }
 
 
 def test_commands_that_are_only_shown_are_real():

@@ -93,8 +93,11 @@ def train(
     "-o", "--output", required=True, type=options.NEW_FILE, help="A .parquet or .csv file."
 )
 @options.labels
+@click.option("--features", is_flag=True, help="Add the model's features, each under its id.")
 @options.band
-def score(data: str, model: Path, output: Path, labels: str | None, **band: Any) -> None:
+def score(
+    data: str, model: Path, output: Path, labels: str | None, features: bool, **band: Any
+) -> None:
     """Score a file as the daemon would, one row out per row in.
 
     \b
@@ -116,7 +119,7 @@ def score(data: str, model: Path, output: Path, labels: str | None, **band: Any)
         progress_bar() as progress,
         open_dataset(data, engine.model.config, tokenizer, labels) as dataset,
     ):
-        flagged = write_scores(engine, dataset, output, progress)
+        flagged = write_scores(engine, dataset, output, progress, features)
     say(*dataset.notes(), aside=True)
     say(
         f"Flagged {flagged:,} of {dataset.size:,} transactions ({flagged / dataset.size:.3%}). "

@@ -18,6 +18,7 @@ from fraudband_cli.terminal import progress_bar, say
 if TYPE_CHECKING:
     from fraudband.files.dataset import Dataset
     from fraudband.model import Model
+    from fraudband.storage.registry import Registry
     from fraudband_daemon.kafka.port import Kafka
     from fraudband_daemon.settings import Settings
 
@@ -30,6 +31,12 @@ def _load(
     loaded, settings = open_model(model), options.load_settings(config, band)
     settings.tokenizer(loaded.config.columns)
     return loaded, settings
+
+
+def _registry_at(model: Path) -> "Registry | None":
+    from fraudband.storage.registry import Registry
+
+    return Registry(model) if model.is_dir() else None
 
 
 @contextmanager
@@ -80,17 +87,17 @@ def run(model: Path, config: Path | None, **band: Any) -> None:
     Example: FRAUDBAND_KAFKA__BOOTSTRAP_SERVERS=localhost:9092 fraudband run -m model.onnx
     """
     stop = _stop_on_signals()
-    from fraudband.storage.registry import Registry
-    from fraudband_daemon.monitoring.health import serving
+    from fraudband_daemon.monitoring.health import Health, serving
     from fraudband_daemon.monitoring.logs import log_as_json
+    from fraudband_daemon.monitoring.metrics import Metrics
     from fraudband_daemon.worker.loop import Worker
 
     loaded, settings = _load(model, config, band)
     with connected(settings) as kafka:
         log_as_json(settings.log.level)
-        worker = Worker(kafka, settings, loaded, Registry(model) if model.is_dir() else None)
-        with serving(settings.metrics, worker.metrics, worker.health):
-            worker.run(stop)
+        health = Health(Metrics())
+        with serving(settings.metrics, health):
+            Worker(kafka, settings, loaded, _registry_at(model), health).run(stop)
 
 
 @click.command()
@@ -199,7 +206,7 @@ def archive(folder: Path, model: Path, config: Path | None, every: str, once: bo
     interval, (loaded, settings) = options.duration(every), _load(model, config)
     with connected(settings) as kafka:
         log_as_json(settings.log.level)
-        archiver = Archiver(kafka, settings, loaded, Archive(folder))
+        archiver = Archiver(kafka, settings, loaded, Archive(folder), _registry_at(model))
         archiver.run(stop, interval, once)
     say(f"Archived {', '.join(f'{count:,} {kind}' for kind, count in archiver.rows.items())}.")
 

@@ -2,7 +2,6 @@
 
 import json
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -132,7 +131,12 @@ def list_(registry: Path) -> None:
 @click.argument("model")
 @registry_option
 @reason_option
-def promote(model: str, registry: Path, reason: str) -> None:
+@click.option(
+    "--for-restart",
+    is_flag=True,
+    help="Allow another id, time, amount or card column, which running daemons do not take up.",
+)
+def promote(model: str, registry: Path, reason: str, for_restart: bool) -> None:
     """Make a model live. MODEL is a file, or the version of one in the registry.
 
     \b
@@ -141,16 +145,21 @@ def promote(model: str, registry: Path, reason: str) -> None:
     from fraudband.storage import registry as moves
 
     folder = moves.Registry(registry)
-    version = folder.admit(model)
+    chosen = folder.admit(model)
     with folder.changing() as index:
-        before = index.live
-        moves.promote(index, version, reason=reason)
-    say(f"{version} is live.")
-    with suppress(FraudbandError):  # the one before may be the damaged one that is being replaced
-        if before and not folder.load(before).shares_state_with(folder.load(version).config):
-            say(
-                "Its [columns] or labels.delay differ, so running daemons need a restart to use it."
+        if (conflict := folder.needs_restart(index, chosen)) and not for_restart:
+            raise FraudbandError(
+                f"{conflict}, so running daemons would refuse it; "
+                "to rebuild the history, pass --for-restart and then restart them"
             )
+        moves.promote(index, chosen.version, reason=reason)
+        if conflict and index.shadow:
+            moves.shadow(index, None, reason="it cannot run beside the new model")
+    say(_after_restart(index.live, conflict) if conflict else f"{index.live} is live.")
+
+
+def _after_restart(version: str | None, conflict: str) -> str:
+    return f"{version} will be live once the daemons are restarted: {conflict}."
 
 
 @models.command()
@@ -166,8 +175,13 @@ def shadow(model: str, registry: Path, reason: str) -> None:
     from fraudband.storage import registry as moves
 
     folder = moves.Registry(registry)
-    version = None if model == "none" else folder.admit(model)
+    chosen = None if model == "none" else folder.admit(model)
+    version = chosen.version if chosen else None
     with folder.changing() as index:
+        if chosen and (conflict := folder.needs_restart(index, chosen)):
+            raise FraudbandError(
+                f"{conflict}, so it cannot run in shadow; try `fraudband evaluate`"
+            )
         moves.shadow(index, version, reason=reason)
     say(f"{version or 'No model'} is in shadow.")
 
@@ -183,9 +197,12 @@ def rollback(registry: Path, reason: str) -> None:
     """
     from fraudband.storage import registry as moves
 
-    with moves.Registry(registry).changing() as index:
+    folder = moves.Registry(registry)
+    with folder.changing() as index:
+        earlier = folder.load(index.previous) if index.previous else None
+        conflict = folder.needs_restart(index, earlier) if earlier else None
         moves.roll_back(index, reason=reason)
-    say(f"{index.live} is live again.")
+    say(_after_restart(index.live, conflict) if conflict else f"{index.live} is live again.")
 
 
 @click.command()

@@ -1,6 +1,5 @@
 """What a model is told about its data and band. All of it travels inside the model file."""
 
-import hashlib
 import math
 import re
 import tomllib
@@ -73,12 +72,6 @@ class Columns(Section):
         """The fields of a transaction as it arrives, before anyone knows its label."""
         single = (self.id, self.time, self.amount, self.card)
         return [*filter(None, single), *self.keyed, *self.numeric]
-
-    @property
-    def digest(self) -> str:
-        """The same for all configurations that read a message, and so build history, alike."""
-        roles = self.model_dump_json(exclude={"label", "reported", "weight"})
-        return hashlib.sha256(roles.encode()).hexdigest()[:10]
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:

@@ -1,18 +1,20 @@
 """A batch of transactions in, a batch of decisions out. Every interface scores through this."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fraudband.arrays import F32, I32, Array, Bools, Bytes
+import numpy as np
+
+from fraudband.arrays import F32, I32, I64, Array, Bools, Bytes
+from fraudband.config import Band
 from fraudband.decision.threshold import Threshold, is_flagged
-from fraudband.errors import FraudbandError
 from fraudband.features.featurizer import Featurizer
 from fraudband.model import Model
 from fraudband.records.batch import Batch
 
 
 class Decisions(NamedTuple):
-    features: F32
+    features: F32  # the live model's
     logit: F32
     threshold: F32  # as a logit
     outcome: Bytes
@@ -28,34 +30,54 @@ class Engine:
 
     def __init__(self, model: Model, band: Mapping[str, Any] | None = None) -> None:
         """`band` holds the band's settings that win over any model's own."""
-        self.model, self._band = model, band or {}
+        self.model = model
         self.featurizer = Featurizer(model.config)
         self.threshold = Threshold(
-            model.config.band.overridden(self._band), model.metadata.reference
+            model.config.band.overridden(band or {}), model.metadata.reference
         )
+        self._places: dict[Model, I64 | None] = {}
+        self._find_places([model])
 
     def decide(self, batch: Batch, partitions: I32 | None = None) -> Decisions:
         return self.judge(batch, self.featurizer.advance(batch, partitions))
 
-    def judge(self, batch: Batch, features: F32) -> Decisions:
+    def judge(self, batch: Batch, all_features: F32) -> Decisions:
         """The second half of `decide`, which may run while the next batch gets its features."""
-        self.model.vocabulary.fill(batch.keys, features)
+        features = self.features_for(self.model, batch, all_features)
         logits = self.model.logits(features)
         return Decisions(features, logits, *self.threshold.decide(logits, batch.card))
 
-    def swap(self, model: Model) -> None:
-        """Score with another model from here on, keeping card history and the window's alerts."""
-        self.require_compatible(model)
-        self.threshold.rebase(model.config.band.overridden(self._band), model.metadata.reference)
-        self.model = model
+    def features_for(self, model: Model, batch: Batch, all_features: F32) -> F32:
+        """The rows that the live model, or one beside it, takes."""
+        places = self._places[model]
+        features = all_features if places is None else all_features.take(places, axis=1)
+        model.vocabulary.fill(batch.keys, features)
+        return features
 
-    def require_compatible(self, model: Model) -> None:
-        if not self.model.shares_state_with(model.config):
-            raise FraudbandError(
-                f"model {model.version} has other [columns] or labels.delay than the running one; "
-                "deploy it with a restart"
-            )
-        model.config.band.overridden(self._band)
+    def swap(
+        self,
+        live: Model,
+        band: Band,
+        beside: Sequence[Model] = (),
+        in_reserve: Sequence[Model] = (),
+    ) -> None:
+        """Go on with other models of the same core fields, keeping the window's count of alerts.
+
+        Those `beside` the live one get features too. For those in reserve, history is kept up.
+        """
+        scoring = [live, *beside]
+        self.featurizer.serve([m.config for m in scoring], [m.config for m in in_reserve])
+        if live is not self.model or band != self.threshold.band:
+            self.threshold.rebase(band, live.metadata.reference)
+        self.model = live
+        self._find_places(scoring)
+
+    def _find_places(self, models: Sequence[Model]) -> None:
+        places = {m: self.featurizer.places(m.config, m.feature_ids) for m in models}
+        self._places = {**places}
+        # The live model usually takes every feature, in order, and so needs no copy.
+        if np.array_equal(places[self.model], np.arange(self.featurizer.width)):
+            self._places[self.model] = None
 
 
 def result_columns(model: Model, decisions: Decisions) -> dict[str, Array]:

@@ -12,8 +12,8 @@ from fraudband.decision.threshold import Outcome
 from fraudband.engine import Engine, result_columns
 from fraudband.errors import FraudbandError
 from fraudband.model import Model
-from fraudband.records.batch import to_batch
-from fraudband.records.codecs.json_messages import Decoded, MessageDecoder
+from fraudband.records.codecs.decoded import Decoded
+from fraudband.records.codecs.json_messages import MessageDecoder
 from fraudband.records.reports import make_reports
 from fraudband.records.tokens import Tokenizer
 from fraudband.records.values.times import parse_time
@@ -49,8 +49,7 @@ class Scorer:
         self._model = model if isinstance(model, Model) else Model.load(model)
         self._engine, self._tokenizer = Engine(self._model, band), Tokenizer(secret)
         self._columns, self._scored = self._model.config.columns, 0
-        optional = self._model.metadata.optional_numbers
-        self._decoder = MessageDecoder(self._columns, self._tokenizer, optional)
+        self._decoder = MessageDecoder(self._model.fields, self._tokenizer)
         self._encode = msgspec.json.Encoder(enc_hook=_plain_value).encode
 
     @overload
@@ -91,12 +90,15 @@ class Scorer:
             about = about._replace(
                 id=self._engine.featurizer.cards.fingerprints(about) ^ about.card
             )
-        known = np.nan if reported is None else parse_time(str(reported))
+        counts_seconds = self._model.fields.counts_seconds
+        known = np.nan if reported is None else parse_time(str(reported), counts_seconds)
         reports = make_reports(about, np.array([fraud]), np.array([known]), config)
-        self._engine.featurizer.reports.add(reports)
+        self._engine.featurizer.add_reports(reports)
 
     def _decode(self, transaction: Mapping[str, Any]) -> Decoded:
         decoded = self._decoder.decode([self._encode(transaction)])
+        if decoded.flaws:
+            decoded = decoded.needing(self._model.columns_read)
         if decoded.faults:
             raise FraudbandError(decoded.faults[0].detail)
         return decoded
@@ -104,14 +106,13 @@ class Scorer:
     def _score_table(self, transactions: object) -> "pa.Table":
         import pyarrow as pa  # slow to import, and of no use to those who pass dicts
 
-        from fraudband.records.tables import BadCell, standardised, to_cells
+        from fraudband.records.tables import standardised, table_batch
 
         if isinstance(transactions, list | tuple):
             raise FraudbandError("give one dict at a time, or a pandas, polars or Arrow table")
-        table = standardised(pa.table(transactions), self._columns)
-        batch, faults = to_batch(to_cells(table, self._columns), self._columns, self._tokenizer)
-        if faults:
-            raise BadCell(min(faults), faults[min(faults)].detail)
+        counts_seconds = self._model.fields.counts_seconds
+        table = standardised(pa.table(transactions), self._columns, counts_seconds)
+        batch = table_batch(table, self._columns, self._tokenizer)
         order = np.argsort(batch.time, kind="stable")
         ids = table[self._columns.id] if self._columns.id else self._scored + np.arange(batch.size)
         self._scored += batch.size
@@ -124,6 +125,8 @@ class Scorer:
 
 def _plain_value(value: Any) -> object:
     """The scalars of NumPy and pandas, which a row taken from a table is made of."""
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas need not be installed
+        return None
     if hasattr(value, "isoformat"):
         return value.isoformat()
     if isinstance(value, np.datetime64):

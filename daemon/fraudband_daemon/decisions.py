@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from fraudband.arrays import F32, F64, I32, I64, Bytes
-from fraudband.errors import FraudbandError
+from fraudband.formats import check_version
 from fraudband_daemon.kafka.port import MAX_RECORD_BYTES
 
 FORMAT_VERSION = 1
@@ -48,7 +48,6 @@ class Pack(NamedTuple):
     @classmethod
     def decode(cls, record: bytes) -> "Pack":
         fields = msgspec.msgpack.decode(record)
-        if fields["format"] != FORMAT_VERSION:
-            raise FraudbandError("decisions are in a newer format than this release reads; upgrade")
+        check_version(fields["format"], FORMAT_VERSION, "a record of decisions")
         columns = (np.frombuffer(fields[name], kind) for name, kind in _TYPES.items())
         return cls._make([fields["model"], fields["id"], *columns])

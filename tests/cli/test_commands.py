@@ -8,6 +8,7 @@ import click
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 
 from fraudband.errors import FraudbandError
@@ -224,3 +225,13 @@ def test_init_sizes_the_window_to_a_day_and_asks_for_a_label_it_cannot_find(worl
         "window"
     ] == pytest.approx(50_000, rel=0.15)
     assert "exists" in fraudband("init", busy, "--label", "bad", status=1, cwd=tmp_path).stderr
+
+
+def test_score_writes_the_features_that_the_model_was_given(world, tmp_path):
+    output = tmp_path / "scores.parquet"
+    fraudband("score", world.live_file, "-m", world.model_file, "-o", output, "--features")
+    features = pq.read_table(output).drop_columns(world.live_scores.column_names)
+    assert features.column_names == world.model.feature_ids
+    assert {"card.count_1h", "merchant.frauds_7d"} < set(features.column_names)
+    rows = np.column_stack([column.to_numpy() for column in features.columns])
+    assert world.model.logits(rows).tolist() == world.live_scores["logit"].to_pylist()

@@ -13,6 +13,7 @@ MARKUP = "[bold red]Shop[/] \x1b[2J"
 
 
 @pytest.mark.parametrize("on_kafka", [False, True])
+@pytest.mark.slow
 def test_the_demo_ends_by_itself_with_the_band_held(request, tmp_path, on_kafka):
     address = ["--kafka", request.getfixturevalue("broker").address] if on_kafka else []
     said = fraudband("demo", *address, cwd=tmp_path).stdout

@@ -5,10 +5,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.recfunctions import drop_fields
 
 from fraudband.config import DAY, HOUR, Columns, Config, Labels
-from fraudband.features.featurizer import Featurizer, feature_groups, feature_names
-from fraudband.features.history import HORIZON
+from fraudband.features.arrivals import HORIZON
+from fraudband.features.catalogue import features_of as catalogue
+from fraudband.features.catalogue import places_of
+from fraudband.features.featurizer import Featurizer
+from fraudband.features.group import Kind
+from fraudband.formats import pack_arrays, unpack_arrays
 from fraudband.records.batch import Batch
 from fraudband.records.reports import Report
 from fraudband.records.values.text import Text
@@ -19,7 +24,8 @@ CONFIG = Config(
     ),
     labels=Labels(),
 )
-NAMES, GROUPS = feature_names(CONFIG), feature_groups(CONFIG)
+NAMES = [feature.name for feature in catalogue(CONFIG)]
+HISTORY, REPORTS = places_of(CONFIG, Kind.HISTORY), places_of(CONFIG, Kind.REPORTS)
 SPANS = {"1 hour": HOUR, "6 hours": 6 * HOUR, "1 day": DAY, "7 days": 7 * DAY, "30 days": 30 * DAY}
 Row = namedtuple("Row", "id time amount card shop kind")
 
@@ -30,7 +36,7 @@ def key(value):
 
 def batch_of(rows):
     ids, times, amounts, cards, shops, kinds = zip(*rows, strict=True)
-    keys = np.column_stack([Text.of(shops).keys(), Text.of(kinds).keys()])
+    keys = {"shop": Text.of(shops).keys(), "kind": Text.of(kinds).keys()}
     times, amounts = np.array(times, float), np.array(amounts, float)
     return Batch(
         Text.of(ids).keys(),
@@ -44,7 +50,7 @@ def batch_of(rows):
 
 def features_of(rows, reports=(), cuts=()):
     featurizer = Featurizer(CONFIG)
-    featurizer.reports.add(reports)
+    featurizer.add_reports(reports)
     whole = batch_of(rows)
     return np.vstack(
         [
@@ -154,7 +160,7 @@ def expected_history(row, earlier):
         found[f"amount against card's usual at this {column}"] = math.exp(
             log(row) - mean(log, 30 * DAY, alike)
         )
-    return [found[name] for name in NAMES[GROUPS["history"]]]
+    return [found[NAMES[place]] for place in HISTORY]
 
 
 def expected_reports(now, subject, reports):
@@ -195,9 +201,7 @@ def expected_reports(now, subject, reports):
 @given(streams(gaps=(0, 1, 600, 5 * HOUR, 3 * DAY, 20 * DAY, 130 * DAY)))
 def test_history_agrees_with_the_oracle(rows):
     expected = [expected_history(row, rows[:at]) for at, row in enumerate(rows)]
-    np.testing.assert_allclose(
-        features_of(rows)[:, GROUPS["history"]], expected, rtol=1e-3, atol=1e-3
-    )
+    np.testing.assert_allclose(features_of(rows)[:, HISTORY], expected, rtol=1e-3, atol=1e-3)
 
 
 @given(labelled_streams())
@@ -211,7 +215,7 @@ def test_reports_agree_with_the_oracle(stream):
         for r in rows
     ]
     np.testing.assert_allclose(
-        features_of(rows, reports)[:, GROUPS["reports"]], expected, rtol=1e-5, atol=1e-6
+        features_of(rows, reports)[:, REPORTS], expected, rtol=1e-5, atol=1e-6
     )
 
 
@@ -237,7 +241,7 @@ def test_reports_may_arrive_in_any_order_and_twice(stream, random):
     rows, reports = stream
     featurizer = Featurizer(CONFIG)
     for report in random.sample(reports * 2, 2 * len(reports)):
-        featurizer.reports.add([report])
+        featurizer.add_reports([report])
     np.testing.assert_array_equal(featurizer.advance(batch_of(rows)), features_of(rows, reports))
 
 
@@ -248,8 +252,8 @@ def test_a_snapshot_holds_the_state_at_its_start_though_scoring_goes_on(rows, cu
     first.cards.begin_snapshot(0)
     second.cards.load(first.cards.continue_snapshot(1))
     expected = first.advance(whole.take(slice(cut, None)))
-    while piece := first.cards.continue_snapshot(1):
-        second.cards.load(piece)
+    while len((piece := first.cards.continue_snapshot(1))["cards"]):
+        second.cards.load(unpack_arrays(pack_arrays(piece)))
     np.testing.assert_array_equal(second.advance(whole.take(slice(cut, None))), expected)
 
 
@@ -307,10 +311,60 @@ def test_idle_cards_expire_without_changing_a_feature():
 
 
 def test_old_reports_are_forgotten():
-    book = Featurizer(CONFIG).reports
+    (book,) = Featurizer(CONFIG).report_groups
     for day in range(0, 6000, 100):
         book.add(
             Report(day * DAY, True, (day * 1000 + n) << 11, day * DAY, 1, (n + 1, n + 1))
             for n in range(500)
         )
     assert len(book) < 15_000
+
+
+def with_columns(**changes):
+    return CONFIG.model_copy(update={"columns": CONFIG.columns.model_copy(update=changes)})
+
+
+@given(streams(), st.integers(0, 30))
+def test_a_column_that_is_added_starts_cold_and_the_others_go_on(rows, cut):
+    featurizer = Featurizer(with_columns(entities=()))
+    featurizer.advance(batch_of(rows).take(slice(cut)))
+    featurizer.serve([CONFIG])
+    blank_before = [row._replace(shop=None) for row in rows[:cut]] + rows[cut:]
+    np.testing.assert_array_equal(
+        featurizer.advance(batch_of(rows).take(slice(cut, None))), features_of(blank_before)[cut:]
+    )
+
+
+@given(streams())
+def test_models_that_are_served_together_each_get_what_they_would_alone(rows):
+    configs = [CONFIG, with_columns(entities=("kind",), categorical=("shop",))]
+    together = Featurizer(CONFIG)
+    together.serve(configs)
+    features = together.advance(batch_of(rows))
+    for config in configs:
+        places = together.places(config, [feature.id for feature in catalogue(config)])
+        np.testing.assert_array_equal(
+            features[:, places], Featurizer(config).advance(batch_of(rows))
+        )
+
+
+def test_stored_state_opens_after_a_group_gains_a_field_or_a_group_is_added():
+    first, second = Featurizer(CONFIG), Featurizer(CONFIG)
+    first.advance(batch_of(USUAL[:7]))
+    first.cards.begin_snapshot(0)
+    stored = first.cards.continue_snapshot(10)
+    stored["card history"] = drop_fields(stored["card history"], "peak")
+    stored["a group that is gone"] = stored.pop("familiarity with entity shop")
+    second.cards.load(unpack_arrays(pack_arrays(stored)))
+    expected, found = (each.advance(batch_of(USUAL[7:]))[0] for each in (first, second))
+    same = (expected == found) | (np.isnan(expected) & np.isnan(found))
+    cold = {catalogue(CONFIG)[place].id: found[place] for place in np.flatnonzero(~same)}
+    assert cold == pytest.approx(
+        {"card.peak_1d": 0, "shop.card_visits": 0, "shop.amount_to_card_usual": np.nan}, nan_ok=True
+    )
+
+
+def test_no_two_features_share_an_id_whatever_the_columns_are_called():
+    config = with_columns(entities=("card", "row"), categorical=("hour",), numeric=("amount",))
+    ids = [feature.id for feature in catalogue(config)]
+    assert len(set(ids)) == len(ids)

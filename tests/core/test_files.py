@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fraudband.config import DAY, Config
+from fraudband.config import DAY, Columns, Config
 from fraudband.engine import Engine
 from fraudband.errors import FraudbandError
 from fraudband.files.dataset import open_dataset
@@ -56,6 +56,10 @@ SAVED = {
     ),
     "mixed line ends": lambda rows: as_csv(rows).replace("\n", "\r\n", 50),
     "title": lambda rows: "Card export\n\n" + as_csv(rows),
+    "carriage returns": lambda rows: "Card export\r\r" + as_csv(rows, lineterminator="\r"),
+    "title of two lines": lambda rows: (
+        '"Card\r\nexport"\r\n\r\n' + as_csv(rows, lineterminator="\r\n")
+    ),
     "padded title, blank rows": lambda rows: (
         "Card export,,,,,,\n,,,,,,\n" + as_csv(rows).replace("\n", "\n\n,,,,,,\n", 3) + "\n\n"
     ),
@@ -146,7 +150,7 @@ def test_a_stray_date_does_not_move_the_end_of_the_data(world, rows):
         ),
         (
             lambda rows: as_csv(rows, {"card": lambda card: f"{int(card):.5E}"}),
-            "'card' holds numbers rounded",
+            "row 1: 'card' was stored as a rounded number",
         ),
         (
             lambda rows: as_csv(rows, {"amount": lambda _: "1,234"}),
@@ -197,6 +201,23 @@ def test_cards_stored_as_floats_are_refused(world, rows):
     rounded = pa.Table.from_pylist([row | {"card": float(row["card"])} for row in rows])
     with pytest.raises(FraudbandError, match="'card' was stored as a rounded number"):
         world.scores(world.save(rounded, "rounded"))
+
+
+@pytest.mark.parametrize("title", ["", "Export, March\n\n"])
+def test_decimal_commas_in_every_column_are_not_taken_for_delimiters(tmp_path, title):
+    (file := tmp_path / "export.csv").write_text(title + "a;b;c\n" + "0,5;1,25;2,5\n" * 80)
+    with open_dataset(file, Config(columns=Columns(numeric=("a", "b", "c")))) as dataset:
+        (chunk,) = dataset.chunks()
+    assert chunk.batch.numeric.tolist() == [[0.5, 1.25, 2.5]] * 80
+
+
+def test_older_files_may_lack_a_column(world, rows, tmp_path):
+    table = pa.Table.from_pylist(rows)
+    pq.write_table(table.slice(0, 2000).drop_columns("merchant"), tmp_path / "1.parquet")
+    pq.write_table(table.slice(2000), tmp_path / "2.parquet")
+    blank_before = [row | {"merchant": ""} for row in rows[:2000]] + rows[2000:]
+    expected = world.scores(world.save(pa.Table.from_pylist(blank_before), "blank before"))
+    assert world.scores(tmp_path).equals(expected)
 
 
 def test_a_formula_stays_text_in_csv_output(world, rows, tmp_path):

@@ -2,6 +2,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from tests.docs import ROOT
 
 PRINT_A_KEY = """
@@ -13,6 +15,7 @@ print(sum(tokens._card_keys.stats.cache_hits.values()))
 """
 
 
+@pytest.mark.slow
 def test_an_upgrade_does_not_run_old_machine_code(tmp_path):
     package = shutil.copytree(
         ROOT / "core/fraudband", tmp_path / "fraudband", ignore=shutil.ignore_patterns("__py*")
@@ -25,7 +28,7 @@ def test_an_upgrade_does_not_run_old_machine_code(tmp_path):
     before, _ = key_and_cache_hits()
     assert key_and_cache_hits() == [before, b"1"]
     # The kernel that makes keys is in another file than the hash that it calls.
-    source = package / "records/values/text.py"
+    source = package / "records/values/hashing.py"
     source.write_text(source.read_text().replace("0x736F6D6570736575", "0x736F6D6570736576"))
     after, hits = key_and_cache_hits()
     assert (after != before, hits) == (True, b"0")

@@ -9,14 +9,18 @@ from hypothesis import strategies as st
 
 from fraudband.config import Columns
 from fraudband.errors import FraudbandError
-from fraudband.records.codecs.json_messages import MAX_MESSAGE_BYTES, MAX_NESTING, MessageDecoder
+from fraudband.records.codecs.json_messages import MessageDecoder
+from fraudband.records.codecs.limits import MAX_MESSAGE_BYTES, MAX_NESTING
+from fraudband.records.fields import Fields
 from fraudband.records.tokens import Tokenizer, last_four
-from fraudband.records.values.text import Text, siphash
+from fraudband.records.values.hashing import siphash
+from fraudband.records.values.text import Text, spelled
 from fraudband.records.values.times import parse_time
 
 COLUMNS = Columns(
     id="id", time="at", amount="sum", card="card.number", entities=("shop.name",), numeric=("risk",)
 )
+FIELDS = Fields.of(COLUMNS)
 CARD = "4000123456789010123"
 
 
@@ -35,12 +39,12 @@ def message(**changes):
 
 
 def decode(*messages):
-    return MessageDecoder(COLUMNS, Tokenizer("secret")).decode(messages)
+    return MessageDecoder(FIELDS, Tokenizer("secret")).decode(messages).needing(FIELDS.others)
 
 
 def assert_same(first, second):
     for ours, theirs in zip(first, second, strict=True):
-        np.testing.assert_array_equal(ours, theirs)
+        np.testing.assert_equal(ours, theirs)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +56,8 @@ def assert_same(first, second):
         {"at": 1711886400},
         {"at": "1711886400.0"},
         {"at": 1711886400000},
+        {"at": 20240331120000},
+        {"id": 1.0, "sum": "12,50"},
         {"at": "2024-03-31 12:00:00"},
         {"at": "2024-03-31T14:00:00.000+02:00"},
         {"extra": [{"deep": None}], "Sum": 1},
@@ -64,8 +70,8 @@ def test_other_spellings_read_alike(changes):
 
 @pytest.mark.parametrize("shop", [..., None, {}, {"name": None}, {"name": ""}])
 def test_an_optional_field_may_be_missing(shop):
-    batch = decode(message(shop=shop, risk=None)).batch
-    assert (batch.keys.tolist(), batch.amount.tolist()) == ([[0]], [12.5])
+    batch = decode(message(shop=shop, risk=None), message(shop=shop, risk=...)).batch
+    assert (batch.keys["shop.name"].tolist(), batch.amount.tolist()) == ([0, 0], [12.5, 12.5])
     assert np.isnan(batch.numeric).all()
 
 
@@ -82,16 +88,17 @@ BROKEN = [
     (message(sum=CARD + "x"), "wrong_type"),
     (message(sum=True), "wrong_type"),
     (message(sum=...), "missing_field"),
-    (message(risk=...), "missing_field"),
+    (message(risk="high"), "wrong_type"),
+    (message(shop=[1]), "wrong_type"),
     (message(card=...), "missing_field"),
     (message(sum="nan"), "missing_field"),
     (message(id=" "), "missing_field"),
     (message(sum=int(CARD)), "bad_number"),
     (message(risk="-inf"), "bad_number"),
-    (message(card={"number": 10**30}), "bad_number"),
+    (message(card={"number": 4.1e17}), "bad_number"),
     (message(at="03/04/2024"), "bad_time"),
     (message(at="2023-02-29 00:00"), "bad_time"),
-    (message(at=20240331120000), "bad_time"),
+    (message(at=20240332120000), "bad_time"),
     (message(card={"number": Tokenizer("another").token(CARD, 1)}), "foreign_token"),
     (message(pad="x" * MAX_MESSAGE_BYTES), "too_large"),
     (
@@ -112,6 +119,28 @@ def test_a_broken_message_is_one_fault_between_sound_neighbours(broken, reason):
     assert CARD not in decoded.faults[1].detail
 
 
+@pytest.mark.parametrize("broken", [broken for broken, _ in BROKEN])
+def test_whether_a_message_enters_history_does_not_depend_on_the_other_fields_read(broken):
+    wide = FIELDS.joined([Fields(FIELDS.core, keyed=("shop", "risk"), numeric=("pad",))])
+    found = [
+        MessageDecoder(fields, Tokenizer("secret")).decode([broken])
+        for fields in (Fields(FIELDS.core), FIELDS, wide)
+    ]
+    assert len({tuple(decoded.batch.amount) for decoded in found}) == 1
+
+
+def test_a_field_that_two_models_read_differently_serves_both():
+    wide = FIELDS.joined([Fields(FIELDS.core, keyed=("shop", "risk"))])
+    sent = [message(), message(shop="x", risk=0.25), message(risk=10**30)]
+    decoded = MessageDecoder(wide, Tokenizer("secret")).decode(sent)
+    assert decoded.batch.numeric[:2].tolist() == [[3], [0.25]]
+    assert {name: [decoded.text[name].at(row) for row in range(3)] for name in wide.keyed} == {
+        "shop.name": ["é", "", "é"],
+        "shop": ["", "x", ""],
+        "risk": ["3", "0.25", str(10**30)],
+    }
+
+
 def test_true_is_one_in_a_numeric_field_as_it_is_in_a_file():
     assert decode(message(risk=True), message(risk=False)).batch.numeric.tolist() == [[1], [0]]
 
@@ -121,7 +150,7 @@ def test_brackets_inside_text_are_not_nesting():
 
 
 def test_fuzzed_messages_never_shift_a_neighbour():
-    rng, decoder = random.Random(0), MessageDecoder(COLUMNS, Tokenizer("secret"))
+    rng, decoder = random.Random(0), MessageDecoder(FIELDS, Tokenizer("secret"))
     pieces = [
         b"\n",
         b"\0",
@@ -157,7 +186,7 @@ def test_fuzzed_messages_never_shift_a_neighbour():
         assert_same(together.batch.take([row]), decoder.decode([messages[position]]).batch)
         assert (
             together.text["id"].at(row)
-            == str(
+            == spelled(
                 json.loads(messages[position].decode(errors="replace"), strict=False)["id"]
             ).strip()
         )
@@ -180,7 +209,7 @@ def test_times_agree_with_the_standard_library(moment, minutes, separator):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "soon", "2024-13-01", "2024-01-01 25:00", "2024-01-01 10:00 PM", "2024-01-01T10:00+1"],
+    ["", "soon", "2024-13-01", "2024-01-01 25:00", "2024-01-01 13:00 PM", "2024-01-01T10:00+1"],
 )
 def test_what_is_not_a_time_is_refused(text):
     with pytest.raises(FraudbandError, match="is not a time"):

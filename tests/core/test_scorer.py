@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from fraudband import FraudbandError, Scorer
-from fraudband.model.runtime import FORMAT_KEY, Model
+from fraudband.model import Model
+from fraudband.model.file import FORMAT_KEY
 from fraudband_trainer import train
 from tests.world import CONFIG
 
@@ -100,7 +101,7 @@ def test_a_damaged_foreign_or_newer_model_is_refused(world):
     weights.raw_data = b"\1\1" + weights.raw_data[2:]
     with pytest.raises(FraudbandError, match="damaged"):
         Model(proto.SerializeToString())
-    for entries, cause in (({FORMAT_KEY: "2"}, "newer format"), ({}, "not written by")):
+    for entries, cause in (({FORMAT_KEY: "99"}, "newer format"), ({}, "not written by")):
         onnx.helper.set_model_props(proto, entries)
         with pytest.raises(FraudbandError, match=cause):
             Model(proto.SerializeToString())

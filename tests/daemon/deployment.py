@@ -11,6 +11,7 @@ import urllib.request
 from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
+from kafka import KafkaAdminClient, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from fraudband.files.dataset import open_dataset
@@ -21,11 +22,13 @@ from fraudband_daemon.kafka.memory import MemoryKafka
 from fraudband_daemon.kafka.port import Message, Span
 from fraudband_daemon.kafka.reading import read_spans, retained
 from fraudband_daemon.settings import Settings, Topics
+from fraudband_daemon.state.checkpoint import Checkpoint
 from fraudband_daemon.topics import ensure_topic
 from fraudband_daemon.worker.loop import Worker
 from tools.broker import free_port
 
 SECRET = "the secret of these tests"
+FILLER = b"filler"  # the key of a record that only takes up an offset
 
 
 def wait_for(condition, timeout=120):
@@ -103,7 +106,7 @@ class Deployment(ExitStack):
         worker = Worker(
             kafka or self.kafka, self.settings(**sections), model or self.model, registry
         )
-        with worker.running():
+        with closing(worker):
             yield worker
 
     def drain(self, *workers):
@@ -125,6 +128,17 @@ class Deployment(ExitStack):
             )
         return self._observer.committed(range(self.kafka.partition_count(topic)))
 
+    def commit(self, offsets):
+        """By hand, from outside the group."""
+        topic, group = self.topics.transactions, self.settings().kafka.group
+        with (
+            closing(self.kafka.writer(f"{group}-by-hand")) as writer,
+            closing(self.kafka.member(group, topic, join=False)) as outsider,
+        ):
+            outsider.committed(offsets)  # a new broker has yet to make the group's coordinator
+            writer.begin()
+            writer.commit(topic, offsets, outsider.group_metadata)
+
     def lag(self):
         committed, topic = self.committed(), self.topics.transactions
         waiting = {
@@ -139,6 +153,28 @@ class Deployment(ExitStack):
             else sum(offsets)
         )
 
+    def expire_input(self, offsets):
+        """As retention would, up to these offsets by partition."""
+        topic = self.topics.transactions
+        if isinstance(self.kafka, MemoryKafka):
+            self.kafka.starts |= {(topic, partition): at for partition, at in offsets.items()}
+            return
+        with closing(self.admin()) as admin:
+            admin.delete_records({TopicPartition(topic, p): at for p, at in offsets.items()})
+
+    def admin(self):
+        return KafkaAdminClient(bootstrap_servers=self.settings().kafka.bootstrap_servers)
+
+    def checkpoints(self):
+        return {p: Checkpoint.decode(at.metadata) for p, at in self.committed().items()}
+
+    def snapshot_all(self, **options):
+        """Score what is waiting, and leave nothing that a restore would replay."""
+        with self.worker(state={"snapshot_age": "0s"}, **options) as worker:
+            self.drain(worker)
+            while worker._ownership.wants_snapshot():
+                worker.step()
+
     def daemon(self, model_file, **sections):
         """The real command."""
         return self.enter_context(
@@ -151,7 +187,10 @@ class Deployment(ExitStack):
     def records(self, topic):
         found = read_spans(self.kafka, topic, retained(self.kafka, topic))
         return [
-            (records.key(at), value) for records in found for at, value in enumerate(records.values)
+            (records.key(at), value)
+            for records in found
+            for at, value in enumerate(records.values)
+            if records.key(at) != FILLER
         ]
 
     def read(self, role):

@@ -6,6 +6,7 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pytest
 
 from fraudband.config import DAY
 from fraudband.storage.registry import Registry, promote, shadow
@@ -79,9 +80,10 @@ def test_fraud_changes_retraining_recovers_and_a_rollback_sticks(deploy, world, 
     assert daemon.metric("recoveries_total") == 0
 
 
+@pytest.mark.slow
 def test_a_swap_keeps_history_and_a_bad_model_is_refused(deploy, world, tmp_path):
     site, registry = deploy(), Registry(tmp_path)
-    columns = CONFIG.columns.model_copy(update={"entities": ()})
+    columns = CONFIG.columns.model_copy(update={"amount": None})
     other = train(world.past_file, CONFIG.model_copy(update={"columns": columns})).model
     for model in (world.second_model, other):
         registry.add(model)
@@ -122,10 +124,11 @@ def test_a_swap_keeps_history_and_a_bad_model_is_refused(deploy, world, tmp_path
     np.testing.assert_allclose(site.decisions()["logit"][6000:], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_declining_what_is_flagged_does_not_make_retraining_forget_it(deploy, world, tmp_path):
     site, registry, archive = deploy(), Registry(tmp_path / "models"), tmp_path / "archive"
     with registry.changing() as index:
-        promote(index, registry.admit(str(world.model_file)))
+        promote(index, registry.admit(str(world.model_file)).version)
     old_pattern, recalls, outcomes = (
         world.save(world.traffic.during(START + 300 * DAY, 150, FRAUD), "old pattern"),
         [],

@@ -71,7 +71,7 @@ def test_records_come_back_whole_and_in_order(kafka, topic, own):
         (records.values[at], records.key(at), records.partitions[at], records.offsets[at])
         for records in read_spans(kafka, topic, {2: Span(0, 4)})
         for at in range(len(records))
-        if abs(records.timestamp(at) - time.time()) < 600
+        if abs(records.timestamps[at] - time.time()) < 600
     ]
     assert found == [(message.value, b"k", 2, at) for at, message in enumerate(sent)]
 
@@ -204,3 +204,15 @@ def test_a_call_made_while_the_broker_is_away_waits_for_it(client):
             answer = background.submit(retained, kafka, "kept")
             broker.start()
             assert answer.result() == {0: Span(0, 0), 1: Span(0, 0)}
+
+
+def test_a_commit_gives_up_when_the_group_can_have_no_coordinator(client):
+    with start_broker(properties={"offsets.topic.replication.factor": 3}) as broker:
+        settings = KafkaSettings(bootstrap_servers=broker.address, client=client, timeout="5s")
+        with closing(connect(settings)) as kafka, ExitStack() as stack:
+            ensure_topic(kafka, "input", 1, {})
+            writer = stack.enter_context(closing(kafka.writer("writer")))
+            outsider = stack.enter_context(closing(kafka.member("group", "input", join=False)))
+            writer.begin()
+            with pytest.raises(BrokerError):
+                writer.commit("input", {0: Committed(1)}, outsider.group_metadata)

@@ -3,14 +3,14 @@
 import json
 import random
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 from fraudband.errors import FraudbandError
 from fraudband_daemon.kafka.port import BrokerError, Committed
-from fraudband_daemon.state import checkpoint
+from fraudband_daemon.state import topic
 from fraudband_daemon.worker import loop as worker
 from fraudband_daemon.worker import ownership
 from fraudband_trainer import train
@@ -27,7 +27,7 @@ def _many_small_steps(monkeypatch):
     monkeypatch.setattr(worker, "_COMMIT_EVERY", 0)
     monkeypatch.setattr(worker, "_COMMIT_SNAPSHOT_EVERY", 0)
     monkeypatch.setattr(worker, "_IDLE_POLL", 0)
-    monkeypatch.setattr(checkpoint, "MAX_RECORD_BYTES", 25_000)
+    monkeypatch.setattr(topic, "MAX_RECORD_BYTES", 25_000)
     monkeypatch.setattr(ownership, "_CHUNKS_PER_COMMIT", 1)
 
 
@@ -129,10 +129,10 @@ def test_a_zombie_is_fenced(deploy, world, monkeypatch):
             zombie.step()
         commit = zombie._commit
 
-        def overtaken(writer):
+        def overtaken():
             site.kafka.groups[site.settings().kafka.group].members[0].close()
             site.score_all()
-            commit(writer)
+            commit()
 
         monkeypatch.setattr(zombie, "_commit", overtaken)
         assert not zombie.step()
@@ -145,21 +145,18 @@ def halfway(deploy, world):
     """A deployment that has scored half of the stream and saved it all, with the rest waiting."""
     site = deploy(2)
     site.replay(world.save(world.live.slice(0, 6000), "first"))
-    with site.worker(state={"snapshot_age": "0s"}) as running:
-        site.drain(running)
-        while running._ownership.wants_snapshot():
-            running.step()
+    site.snapshot_all()
     site.replay(world.save(world.live.slice(6000), "rest"))
     return site
 
 
 def expire(site, offset):
-    site.kafka.starts[site.topics.transactions, 0] = offset
+    site.expire_input({0: offset})
 
 
 def damage_snapshot(site):
     log = site.kafka.logs[site.topics.state][0]
-    at = checkpoint.Checkpoint.decode(site.committed()[0].metadata).snapshot.first
+    at = site.checkpoints()[0].snapshot.first
     log[at] = log[at]._replace(value=log[at].value[:100] + b"?" + log[at].value[101:])
 
 
@@ -173,21 +170,11 @@ def test_snapshots_do_not_pile_up(halfway):
     latest = dict(halfway.records(halfway.topics.state))
     chunks = [key for key, value in latest.items() if value and not key.endswith(b"threshold")]
     assert len(latest) > len(chunks) + 2
-    assert len(chunks) == sum(
-        checkpoint.Checkpoint.decode(at.metadata).snapshot.chunks
-        for at in halfway.committed().values()
-    )
+    assert len(chunks) == sum(found.snapshot.chunks for found in halfway.checkpoints().values())
 
 
 def set_offset_by_hand(site):
-    with closing(site.kafka.writer("by hand")) as writer:
-        writer.begin()
-        group_metadata = site.kafka.member(
-            site.settings().kafka.group, site.topics.transactions, join=False
-        ).group_metadata
-        writer.commit(
-            site.topics.transactions, {0: Committed(site.committed()[0].offset)}, group_metadata
-        )
+    site.commit({0: Committed(site.committed()[0].offset)})
 
 
 def lose_the_state_topic(site):
@@ -201,8 +188,8 @@ def test_lost_state_is_rebuilt_from_the_input(halfway, world, harm):
     halfway.assert_scored_as(world.live_scores)
 
 
-def test_state_from_other_columns_is_rebuilt(halfway, world):
-    columns = CONFIG.columns.model_copy(update={"entities": ()})
+def test_state_from_other_core_fields_is_rebuilt(halfway, world):
+    columns = CONFIG.columns.model_copy(update={"amount": None})
     model = train(world.past_file, CONFIG.model_copy(update={"columns": columns})).model
     halfway.score_all(model=model)
     found, expected = halfway.decisions(), world.scores(world.live_file, model)

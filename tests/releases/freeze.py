@@ -15,11 +15,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fraudband.files.archive import Archive
+from fraudband_daemon.archiver import Archiver
 
 from fraudband.config import DAY, Band, Config
-from fraudband.files.archive import Archive
 from fraudband_cli.simulation import CONFIG, Traffic
-from fraudband_daemon.archiver import Archiver
 from fraudband_daemon.kafka.reading import read_spans, retained
 from fraudband_trainer import train
 from fraudband_trainer.training import Options

@@ -17,7 +17,7 @@ CHANGED = {"spree": 0.002, "testing": 0.004}
 def registry(world, tmp_path):
     registry = Registry(tmp_path / "models")
     with registry.changing() as index:
-        promote(index, registry.admit(str(world.model_file)))
+        promote(index, registry.admit(str(world.model_file)).version)
     return registry
 
 

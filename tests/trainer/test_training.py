@@ -123,6 +123,7 @@ def test_young_rows_are_left_out_and_counted(world):
     )
 
 
+@pytest.mark.slow
 def test_maximising_amount_prefers_the_costly_frauds(world):
     mixed = world.save(world.traffic.during(START, 80, {"spree": 0.004, "testing": 0.01}), "mixed")
     caught = {}

@@ -7,7 +7,8 @@ import numpy as np
 from fraudband.arrays import Array, Bools
 from fraudband.config import Band
 from fraudband.errors import FraudbandError
-from fraudband.features.featurizer import feature_groups, feature_names
+from fraudband.features.catalogue import features_of, places_of
+from fraudband.features.group import Kind
 from fraudband.pauc import average_precision
 from fraudband_trainer.sample import Sample
 
@@ -23,8 +24,9 @@ def check(sample: Sample) -> list[str]:
     """Refuse what cannot be trained on, and return notes on what merely looks wrong."""
     _check_size(sample)
     rows, config, notes = sample.rows, sample.config, []
-    names, groups = feature_names(config), feature_groups(config)
-    given = [*range(len(names))[groups["given"]], *range(len(names))[groups["categories"]]]
+    names = [feature.name for feature in features_of(config)]
+    categories = places_of(config, Kind.CATEGORY)
+    given = [*places_of(config, Kind.GIVEN), *categories]
     some = rows.take(rows.fraud | (np.arange(rows.size) % (rows.size // 50_000 + 1) == 0))
     constant = [
         at
@@ -35,7 +37,7 @@ def check(sample: Sample) -> list[str]:
     if len(constant) == len(given) and not config.columns.card and not config.columns.entities:
         raise FraudbandError("no configured column ever changes; name others under [columns]")
     for at in given:
-        column, is_category = some.features[:, at], at >= groups["categories"].start
+        column, is_category = some.features[:, at], at in categories
         if at in constant:
             lack = "has no value that recurs, or only one" if is_category else "never changes"
             notes.append(f"Column {names[at]!r} {lack}, so it is of no use to the model.")

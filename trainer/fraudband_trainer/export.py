@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from fraudband.arrays import Array
-from fraudband.model.runtime import (
+from fraudband.model.file import (
     BLANK_CHECKSUM,
     CHECKSUM_KEY,
     FORMAT_KEY,
@@ -29,7 +29,8 @@ _IR_VERSION, _OPSET = 10, 21
 def export(network: Network, metadata: Metadata) -> bytes:
     """The model file's content. `metadata.version` is filled in here."""
     graph = _graph(network)
-    digest = hashlib.sha256(graph.SerializeToString() + msgspec.json.encode(metadata.config))
+    inputs = (metadata.config, [feature.id for feature in metadata.features], metadata.vocabulary)
+    digest = hashlib.sha256(graph.SerializeToString() + msgspec.json.encode(inputs))
     # The letter in front keeps a spreadsheet or a card scanner from reading it as a number.
     metadata = msgspec.structs.replace(metadata, version=f"m{digest.hexdigest()[:10]}")
     opsets = [helper.make_opsetid("", _OPSET)]

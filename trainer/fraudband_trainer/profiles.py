@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fraudband.arrays import F32, F64, Array
+from fraudband.features.group import Feature
 from fraudband.model.drift import bin_shares
-from fraudband.model.runtime import FeatureProfile
+from fraudband.model.file import FeatureProfile
 from fraudband.pauc import top_rows
 from fraudband_trainer.sample import Rows
 
@@ -26,13 +27,13 @@ def importances(logits_of: Callable[[F32], F32], rows: Rows, rate: float) -> F64
 
 
 def profile_features(
-    names: list[str], importance: F64, rows: Rows, categories: int
+    catalogue: list[Feature], importance: F64, rows: Rows, categories: int
 ) -> list[FeatureProfile]:
     rng = np.random.default_rng(0)
     features = rows.features[rng.choice(rows.size, 50_000, p=rows.weight / rows.weight.sum())]
     profiles = []
-    for at, name in enumerate(names):
-        column, is_category = features[:, at], at >= len(names) - categories
+    for at, feature in enumerate(catalogue):
+        column, is_category = features[:, at], at >= len(catalogue) - categories
         known = column[~np.isnan(column)]
         edges = _edges(known)
         typical = (
@@ -44,7 +45,9 @@ def profile_features(
         )
         shares = bin_shares(column, edges).tolist()
         profiles.append(
-            FeatureProfile(name, float(importance[at]), typical, edges.tolist(), shares)
+            FeatureProfile(
+                feature.id, feature.name, float(importance[at]), typical, edges.tolist(), shares
+            )
         )
     return profiles
 

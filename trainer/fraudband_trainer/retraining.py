@@ -68,7 +68,7 @@ class Retraining:
     def _challenge(self, dataset: Dataset, champion: Model | None) -> RetrainResult:
         if not dataset.config.columns.time:
             raise FraudbandError("retraining compares on the latest period; set columns.time")
-        if champion and not champion.shares_state_with(dataset.config):
+        if champion and _feature_settings(champion.config) != _feature_settings(dataset.config):
             raise FraudbandError(
                 "the live model has other [columns] or labels.delay; "
                 "train and promote this one by hand"
@@ -166,3 +166,9 @@ class Retraining:
                 return "awaiting_approval", f"{figures}; it runs in shadow, as {obstacle}"
             promote(index, challenger.version, "retrain", figures)
             return "promoted", figures
+
+
+def _feature_settings(config: Config) -> object:
+    """Two models must agree on these to be judged on one reading of the data."""
+    columns = config.columns.model_dump(exclude={"label", "reported", "weight"})
+    return columns, config.labels and config.labels.delay_seconds

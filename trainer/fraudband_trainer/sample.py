@@ -7,15 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from fraudband.arrays import F32, F64, Array, Bools
+from fraudband.arrays import F32, F64, U64, Array, Bools
 from fraudband.config import Config
 from fraudband.errors import mask_cards
-from fraudband.features.featurizer import Featurizer, Vocabulary
+from fraudband.features.catalogue import features_of
+from fraudband.features.featurizer import Featurizer
+from fraudband.features.vocabulary import Vocabulary
 from fraudband.files.dataset import Dataset
 from fraudband.files.scoring import with_features
 from fraudband.pauc import pauc
 from fraudband.progress import SILENT, Progress
 from fraudband.records.tables import PRESUMED
+from fraudband.records.values.text import Text
 
 # Beyond this many, legitimate rows are thinned and weighted back. Every fraud is kept.
 MOST_ROWS = 1_500_000
@@ -95,7 +98,8 @@ def collect(
     omissions = Omissions()
     kept_share = min(1.0, MOST_ROWS / max(dataset.size_before(until), 1))
     counts: dict[str, Counter[str]] = {name: Counter() for name in config.columns.categorical}
-    pieces, keys, done, transactions, presumptions = [], [], 0, 0, 0
+    keys: dict[str, list[U64]] = {name: [] for name in counts}
+    pieces, done, transactions, presumptions = [], 0, 0, 0
     for chunk, features in with_features(dataset, Featurizer(config)):
         # Left out, these would take with them every clear case of the fraud that is being stopped.
         presumed = chunk.labels == PRESUMED
@@ -108,8 +112,8 @@ def collect(
         weight = chunk.weights / np.where(fraud, 1, kept_share)
         gain = fraud * (np.abs(batch.amount) if by_amount else 1.0)
         pieces.append(Rows(features, fraud, weight, gain, batch.time).take(kept))
-        keys.append(batch.keys[kept])
         for name, seen in counts.items():
+            keys[name].append(batch.keys[name][kept])
             tally = pc.value_counts(chunk.table[name].filter(kept)).flatten()
             seen.update(dict(zip(*(column.to_pylist() for column in tally), strict=True)))
         done += batch.size
@@ -124,11 +128,19 @@ def collect(
         )
     rows = Rows._make(map(np.concatenate, zip(*pieces, strict=True)))
     vocabulary = {name: _common_values(seen) for name, seen in counts.items()}
-    Vocabulary(vocabulary).fill(np.concatenate(keys), rows.features)
+    ids = [feature.id for feature in features_of(config)]
+    all_keys = {name: np.concatenate(parts) for name, parts in keys.items()}
+    Vocabulary(vocabulary, ids).fill(all_keys, rows.features)
     return Sample(config, rows, vocabulary, transactions, omissions)
 
 
-def _common_values(counts: Counter[str]) -> list[str]:
+def _common_values(spellings: Counter[str]) -> list[str]:
+    """Each under the commonest of the spellings that are read as it."""
+    counts, commonest = Counter[str](), dict[int, str]()
+    ranked = spellings.most_common()
+    keys = Text.of(value for value, _ in ranked).keys().tolist()
+    for key, (value, count) in zip(keys, ranked, strict=True):
+        counts[commonest.setdefault(key, value)] += count
     common = [
         value
         for value, count in counts.items()

@@ -10,13 +10,13 @@ from threadpoolctl import threadpool_limits
 
 from fraudband.config import Config
 from fraudband.decision.quantiles import reference_of
-from fraudband.features.featurizer import feature_groups, feature_names
+from fraudband.features.catalogue import features_of
 from fraudband.files.dataset import open_dataset
-from fraudband.model.runtime import Metadata, Model, Provenance
+from fraudband.model import Model
+from fraudband.model.file import Metadata, Provenance
 from fraudband.pauc import perfect_pauc
 from fraudband.progress import SILENT, Progress
 from fraudband.records.tokens import Tokenizer
-from fraudband.records.values.times import parse_time
 from fraudband.storage.folder import write_whole
 from fraudband_trainer.checks import beats_chance, check
 from fraudband_trainer.export import export
@@ -59,8 +59,8 @@ def train(
 ) -> Trained:
     """Train on a file, glob or folder. `until` is exclusive, and `labels` a file joined by id."""
     config = config if isinstance(config, Config) else Config.load(config)
-    end = np.inf if until is None else parse_time(str(until), config.columns)
     with open_dataset(data, config, Tokenizer(secret), labels) as dataset:
+        end = dataset.time_of(until, np.inf)
         sample = collect(dataset, end, options.seed, options.maximise == "amount", progress)
     return train_on(sample, options, progress)
 
@@ -89,15 +89,13 @@ def train_on(sample: Sample, options: Options, progress: Progress = SILENT) -> T
 
 def _describe(sample: Sample, fitted: Fitted, options: Options) -> Metadata:
     rows, config, network = sample.rows, sample.config, fitted.network
-    band, names, latest = config.band, feature_names(config), rows.split()[1]
+    band, latest = config.band, rows.split()[1]
     importance = importances(network.logits, latest, band.beta)
-    given = range(len(names))[feature_groups(config)["given"]]
     return Metadata(
         version="",
         config=config.model_dump(mode="json"),
-        features=profile_features(names, importance, latest, len(sample.vocabulary)),
+        features=profile_features(features_of(config), importance, latest, len(sample.vocabulary)),
         vocabulary=sample.vocabulary,
-        optional_numbers=[names[at] for at in given if np.isnan(rows.features[:, at]).any()],
         reference=reference_of(network.logits(latest.features), latest.weight),
         # A trained network's alerts would otherwise crowd into the last point below 1000.
         score_scale=4.0 if options.method == "default" else 1.0,

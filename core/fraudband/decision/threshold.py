@@ -5,6 +5,7 @@ the target's quantile of a long memory of logits, rises near the cap and falls w
 risk. The guarantee rests on none of that: it is a count of the alerts in the window.
 """
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from fraudband.arrays import F32, F64, I64, U64, Array, Bools, Bytes
 from fraudband.config import Band
 from fraudband.decision import quantiles
 from fraudband.decision.quantiles import QUANTILES, TICK, exceeded_at
+from fraudband.formats import converted
 from fraudband.kernels import leaf_kernel
 
 
@@ -111,14 +113,14 @@ class Threshold:
         start = quantiles.reference_logit(self._reference, self.band.mean_rate)
         return float(self._state["preferred"][0] - start)
 
-    def save(self) -> bytes:
-        return b"".join(part.tobytes() for part in (self._state, self._quantiles, self._recent()))
+    def save(self) -> dict[str, Array]:
+        return {"window": self._state, "quantiles": self._quantiles, "alerts": self._recent()}
 
-    def load(self, saved: bytes) -> None:
+    def load(self, saved: Mapping[str, Array]) -> None:
         """Go on from a state saved under this band and reference; otherwise `rebase` next."""
-        self._state = np.frombuffer(saved, _STATE, 1).copy()
-        self._quantiles = np.frombuffer(saved, QUANTILES, 1, _STATE.itemsize).copy()
-        self._resume(np.frombuffer(saved, _ALERT, offset=_STATE.itemsize + QUANTILES.itemsize))
+        self._state = converted(saved["window"], _STATE).copy()
+        self._quantiles = converted(saved["quantiles"], QUANTILES).copy()
+        self._resume(converted(saved["alerts"], _ALERT))
 
     def _recent(self) -> Array:
         state = self._state[0]

@@ -1,46 +1,46 @@
 """The table of card histories: growth, expiry, and copying it while scoring goes on."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
-from fraudband.arrays import F32, I32, U64, Array, Bools
-from fraudband.config import DAY, Columns
-from fraudband.features import history
-from fraudband.features.history import CARD, HORIZON, SPILLED, STRAYS, USED
+from fraudband.arrays import I32, I64, U64, Array, Bools, Bytes
+from fraudband.config import DAY
+from fraudband.features.arrivals import ARRIVAL, CARD, HORIZON, SPILLED, STRAYS, USED, arrive
 from fraudband.features.index import build_index, enter
+from fraudband.formats import converted
 from fraudband.kernels import leaf_kernel
 from fraudband.records.batch import Batch
+
+CARDS = "cards"  # the part that every card has; each other part is a feature group's
 
 _EXPIRY = HORIZON + 30 * DAY  # later than a reset, so that late transactions never notice
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class CardTable:
-    def __init__(self, columns: Columns) -> None:
-        self._bounds = history.slot_bounds(columns)
-        self._has_ids = columns.id is not None
-        self._slot_shape = (3, int(self._bounds[-1]))
-        self._saved_row = np.dtype([("card", CARD), ("slots", "<f4", self._slot_shape)])
-        self._cards = np.zeros(1024, CARD)
-        self._slots = np.zeros((1024, *self._slot_shape), np.float32)
+    """A row per card, in parallel named parts. A part that is added starts at zero for all."""
+
+    def __init__(self, has_ids: bool) -> None:
+        self._has_ids = has_ids
+        self.parts: dict[str, Array] = {CARDS: np.zeros(1024, CARD)}
         self._tally = np.zeros(3, np.int64)
         self._index = build_index(self._keys, len(self._cards))
-        self._decay = np.empty((2, CARD["count"].shape[0]))
-        self._no_spill = self._new_spill(0)
-        self._spilled = bytearray()
-        self._cursor: int | None = None  # how far the running snapshot has got
+        self._no_spill = _new_spill(0)
+        self._set_aside: dict[str, bytearray] = {}  # by part, rows for the running snapshot
+        self._cursor: int | None = None  # how far that has got
 
     def __len__(self) -> int:
         return int(self._tally[USED])
 
     @property
     def nbytes(self) -> int:
-        return self._cards.nbytes + self._slots.nbytes + self._index.nbytes
+        return sum(part.nbytes for part in self.parts.values()) + self._index.nbytes
 
     @property
     def row_bytes(self) -> int:
-        return self._saved_row.itemsize
+        return sum(part.itemsize for part in self.parts.values())
 
     @property
     def strays(self) -> int:
@@ -48,64 +48,79 @@ class CardTable:
         return int(self._tally[STRAYS])
 
     @property
+    def _cards(self) -> Array:
+        return self.parts[CARDS]
+
+    @property
     def _keys(self) -> U64:
         return self._cards["key"][: len(self)]
 
-    def update(
-        self, batch: Batch, partitions: I32, clocks: F32, features: F32, column: int
-    ) -> None:
+    def hold(self, parts: Mapping[str, np.dtype[Any]]) -> None:
+        """Have these parts and no others. If that is a change, any running snapshot is given up."""
+        if self.parts.keys() == {CARDS, *parts}:
+            return
+        capacity = len(self._cards)
+        self.parts = {CARDS: self._cards} | {
+            name: self.parts[name] if name in self.parts else np.zeros(capacity, dtype)
+            for name, dtype in parts.items()
+        }
+        self._cards["unsaved"] = 0
+        self._cursor = None
+
+    def arrive(self, batch: Batch, partitions: I32) -> Array:
+        """Enter the batch among its cards' recent transactions, and return its arrivals."""
         self._reserve(batch.size)
-        spill = self._no_spill if self._cursor is None else self._new_spill(batch.size)
-        history.update(
-            (self._index, self._cards, self._cards["key"], self._slots, self._bounds, self._tally),
-            spill,
-            (
-                self.fingerprints(batch),
-                batch.time,
-                batch.amount,
-                batch.card,
-                batch.keys,
-                partitions,
-                clocks,
-            ),
-            self._decay,
-            features,
-            column,
+        arrivals = np.zeros(batch.size, ARRIVAL)
+        spilled_cards, rows = self._no_spill if self._cursor is None else _new_spill(batch.size)
+        arrive(
+            (self._index, self._cards, self._cards["key"], self._tally),
+            (spilled_cards, rows),
+            (self.fingerprints(batch), batch.time, batch.amount, batch.card, partitions),
+            arrivals,
         )
         if spilled := self._tally[SPILLED]:
-            self._spilled += self._serialise(spill[0][:spilled], spill[1][:spilled])
+            self._set_rows_aside(rows[:spilled], spilled_cards[:spilled])
             self._tally[SPILLED] = 0
+        return arrivals
 
     def clear(self) -> None:
         self._keep(np.zeros(len(self), np.bool_))
 
     def drop(self, partitions: Collection[int]) -> None:
         if partitions:
-            self._keep(~np.isin(self._cards["partition"][: len(self)], list(partitions)))
+            self._keep(~self._in_partitions(partitions))
+
+    def reset(self, part: str, partition: int) -> None:
+        """Make one part of a partition's cards as it is when first added."""
+        _as_bytes(self.parts[part])[np.flatnonzero(self._in_partitions([partition]))] = 0
 
     def begin_snapshot(self, partition: int) -> None:
         """Fix one partition's rows as they are now, for `continue_snapshot`."""
-        self._cursor, self._spilled = 0, bytearray()
+        self._cursor = 0
+        self._set_aside = {name: bytearray() for name in self.parts}
         _mark_unsaved(self._cards[: len(self)], partition)
 
-    def continue_snapshot(self, rows: int) -> bytes:
-        """The next `rows` rows of the snapshot. Fewer than that means that it is complete."""
-        wanted = rows * self.row_bytes
-        if self._cursor is not None and len(self._spilled) < wanted:
+    def continue_snapshot(self, rows: int) -> dict[str, Array]:
+        """The snapshot's next `rows` rows, by part. Fewer than that means that it is complete."""
+        if self._cursor is not None and len(self._set_aside[CARDS]) < rows * CARD.itemsize:
             found = np.empty(rows, np.int64)
             count, cursor = _take_unsaved(self._cards[: len(self)], self._cursor, found)
             self._cursor = cursor if cursor < len(self) else None
-            self._spilled += self._serialise(self._cards[found[:count]], self._slots[found[:count]])
-        piece = bytes(self._spilled[:wanted])
-        del self._spilled[:wanted]
+            self._set_rows_aside(found[:count], self._cards[found[:count]])
+        piece = {}
+        for name, waiting in self._set_aside.items():
+            dtype = self.parts[name].dtype
+            piece[name] = np.frombuffer(waiting[: rows * dtype.itemsize], dtype)
+            del waiting[: rows * dtype.itemsize]
         return piece
 
-    def load(self, piece: bytes) -> None:
-        """Add rows from a snapshot. Their partition must not be in the table yet."""
-        rows = np.frombuffer(piece, self._saved_row)
-        self._reserve(len(rows), expire=False)
-        start, end = len(self), len(self) + len(rows)
-        self._cards[start:end], self._slots[start:end] = rows["card"], rows["slots"]
+    def load(self, piece: Mapping[str, Array]) -> None:
+        """Add rows from a snapshot, of any parts. Their partition must not be in the table yet."""
+        self._reserve(len(piece[CARDS]), expire=False)
+        start, end = len(self), len(self) + len(piece[CARDS])
+        for name, part in self.parts.items():
+            stored = _as_bytes(converted(piece[name], part.dtype)) if name in piece else 0
+            _as_bytes(part)[start:end] = stored
         self._tally[USED] = end
         enter(self._index, self._keys, start)
 
@@ -113,28 +128,29 @@ class CardTable:
         """What tells one of a card's transactions from another: its id, else all else about it."""
         if self._has_ids:
             return batch.id
-        fingerprints = batch.time.view(np.uint64) * _MIXER
-        for part in (batch.amount.view(np.uint64), *batch.keys.T):
-            fingerprints = (fingerprints ^ (fingerprints >> np.uint64(29)) ^ part) * _MIXER
-        return fingerprints
+        mixed = batch.time.view(np.uint64) * _MIXER
+        for part in (batch.amount.view(np.uint64), *batch.keys.values()):
+            mixed = (mixed ^ (mixed >> np.uint64(29)) ^ part) * _MIXER
+        return mixed
 
-    def _new_spill(self, rows: int) -> tuple[Array, F32]:
-        return np.empty(rows, CARD), np.empty((rows, *self._slot_shape), np.float32)
+    def _in_partitions(self, partitions: Collection[int]) -> Bools:
+        return np.isin(self._cards["partition"][: len(self)], list(partitions))
 
-    def _serialise(self, cards: Array, slots: F32) -> bytes:
-        rows = np.empty(len(cards), self._saved_row)
-        rows["card"], rows["slots"] = cards, slots
-        return rows.tobytes()
+    def _set_rows_aside(self, rows: I64, cards: Array) -> None:
+        for name, part in self.parts.items():
+            records = _as_bytes(cards) if name == CARDS else _as_bytes(part).take(rows, axis=0)
+            self._set_aside[name] += records.tobytes()
 
     def _reserve(self, rows: int, expire: bool = True) -> None:
+        rows += 1  # for transactions that have no card
         if len(self) + rows <= len(self._cards):
             return
         if expire:
             self._keep(self._active())
         capacity = max(len(self._cards), len(self) + rows + len(self) // 8)
-        # In place, so that the allocator can move pages rather than copy them.
-        self._cards.resize(capacity, refcheck=False)
-        self._slots.resize((capacity, *self._slot_shape), refcheck=False)
+        for part in self.parts.values():
+            # In place, so that the allocator can move pages rather than copy them.
+            part.resize(capacity, refcheck=False)
         if len(self._index) < 2 * capacity:
             self._index = build_index(self._keys, capacity)
 
@@ -155,10 +171,21 @@ class CardTable:
     def _keep(self, kept: Bools) -> None:
         if kept.all():
             return
-        self._tally[USED] = _compact(self._cards, self._slots.reshape(len(self._slots), -1), kept)
+        for part in self.parts.values():
+            _compact(part, kept)
+        self._tally[USED] = kept.sum()
         self._index = build_index(self._keys, len(self._cards))
         if self._cursor is not None:
             self._cursor = 0
+
+
+def _new_spill(rows: int) -> tuple[Array, I64]:
+    return np.empty(rows, CARD), np.empty(rows, np.int64)
+
+
+def _as_bytes(records: Array) -> Bytes:
+    """NumPy copies records field by field, which is several times slower."""
+    return records.view(np.uint8).reshape(len(records), records.itemsize)
 
 
 @leaf_kernel
@@ -169,15 +196,12 @@ def _find_active(cards: Array, oldest: Array, active: Bools) -> None:
 
 
 @leaf_kernel
-def _compact(cards: Array, slots: F32, kept: Bools) -> int:
+def _compact(part: Array, kept: Bools) -> None:
     used = 0
     for row in range(len(kept)):
         if kept[row]:
-            cards[used] = cards[row]
-            for place in range(slots.shape[1]):
-                slots[used, place] = slots[row, place]
+            part[used] = part[row]
             used += 1
-    return used
 
 
 @leaf_kernel

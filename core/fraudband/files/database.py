@@ -55,7 +55,5 @@ def _cause(message: str) -> str:
     first, *others = message.splitlines()
     if "utf-8" in message.lower() or "utf-16" in message.lower():
         return "this is not UTF-8 text; save it as CSV UTF-8"
-    if "sniffing" in first:
-        return "its rows do not all have the same columns; look for a stray delimiter or quote"
     counts = [line for line in others if line.startswith(("Expected Number", "Value with"))]
     return " ".join([first.split("Error: ", 1)[-1], *counts[:1]])

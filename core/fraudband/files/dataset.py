@@ -15,20 +15,23 @@ from fraudband.config import DAY, Columns, Config
 from fraudband.errors import FraudbandError
 from fraudband.files.database import Database, file_list, identifier, open_database
 from fraudband.files.labels_file import LabelsFile, Verdicts, reported_times
-from fraudband.files.source import BATCH_ROWS, Converter, Source, find_files
-from fraudband.records.batch import Batch, to_batch
-from fraudband.records.codecs.json_messages import ROW_NUMBER_FIELD
+from fraudband.files.source import BATCH_ROWS, Source, find_files
+from fraudband.records.batch import Batch
+from fraudband.records.codecs.decoded import ROW_NUMBER_FIELD
 from fraudband.records.reports import Report, make_reports
 from fraudband.records.tables import (
     DECLINED,
     PRESUMED,
     UNKNOWN,
+    BadCell,
+    Converter,
     converters,
     floats,
-    to_cells,
+    table_batch,
     to_text,
 )
 from fraudband.records.tokens import Tokenizer
+from fraudband.records.values.times import FIRST_DATE, parse_time
 from fraudband.storage.archive import ARCHIVED_ID, Archive
 
 Labelling = str | Path | LabelsFile | None
@@ -91,8 +94,14 @@ class Dataset:
             if elsewhere or not any(source.has(name) for source in self.sources):
                 del wanted[name]
         self.has_labels = labels is not None or columns.label in wanted
+        # Older files may lack a column that was added since. One that all lack is likely a typo.
+        optional = [
+            name
+            for name in (*columns.keyed, *columns.numeric)
+            if self.is_archive or any(source.has(name) for source in self.sources)
+        ]
         for source in self.sources:
-            source.select(dict(extra) | wanted, optional=[columns.reported or ""])
+            source.select(dict(extra) | wanted, [*optional, columns.reported or ""])
         self._survey()
         if self.size == 0:
             raise FraudbandError(f"{data}: there are no transactions in it")
@@ -102,6 +111,14 @@ class Dataset:
         """Later transactions are too young for the lack of a report to mean legitimate."""
         labels = self.config.labels
         return self.end - labels.maturity_seconds if labels and labels.maturity_seconds else np.inf
+
+    def time_of(self, typed: str | float | None, otherwise: float) -> float:
+        """A time that the user gave to choose rows by, read as those of the rows are."""
+        if typed is None:
+            return otherwise
+        if not self._columns.time:
+            raise FraudbandError("rows cannot be chosen by time without one; set columns.time")
+        return parse_time(str(typed), counts_seconds=self.end < FIRST_DATE)
 
     def size_before(self, time: float) -> int:
         """About how many transactions come before a time: it counts whole days."""
@@ -199,9 +216,10 @@ class Dataset:
     def _chunk(self, table: pa.RecordBatch) -> Chunk:
         columns = self._columns
         rows = table[ROW_NUMBER_FIELD].to_numpy()
-        batch, faults = to_batch(to_cells(table, columns), columns, self.tokenizer)
-        if faults:
-            raise self._error(rows[min(faults)], faults[min(faults)].detail)
+        try:
+            batch = table_batch(table, columns, self.tokenizer)
+        except BadCell as error:
+            raise self._error(rows[error.row], error.complaint) from None
         weights = np.ones(batch.size)
         if columns.weight in table.column_names:
             weights = floats(table[columns.weight])

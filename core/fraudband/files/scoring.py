@@ -1,5 +1,6 @@
 """Runs the engine over a data set, and writes the result in the order of its rows."""
 
+import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -17,8 +18,9 @@ from fraudband.files.dataset import Chunk, Dataset
 from fraudband.progress import SILENT, Progress
 from fraudband.storage.folder import whole_file
 
-# A leading quote keeps a spreadsheet from running an id as a formula.
-_AS_TEXT = r"regexp_replace(id, '^([=+\-@\t\r])', '''\1') AS id"
+# A leading quote keeps a spreadsheet from running an id or a column's name as a formula.
+_FORMULA_START = r"^([=+\-@\t\r])"
+_AS_TEXT = rf"regexp_replace(id, '{_FORMULA_START}', '''\1') AS id"
 
 
 def score_dataset(
@@ -33,22 +35,32 @@ def score_dataset(
 
 def with_features(dataset: Dataset, featurizer: Featurizer) -> Iterator[tuple[Chunk, F32]]:
     for chunk in ahead(dataset.chunks()):
-        featurizer.reports.add(chunk.reports)
+        featurizer.add_reports(chunk.reports)
         yield chunk, featurizer.advance(chunk.batch)
 
 
-def write_scores(engine: Engine, dataset: Dataset, path: Path, progress: Progress = SILENT) -> int:
+def write_scores(
+    engine: Engine,
+    dataset: Dataset,
+    path: Path,
+    progress: Progress = SILENT,
+    add_features: bool = False,
+) -> int:
     """Return how many transactions were flagged."""
     if (kind := path.suffix.lower()) not in (".csv", ".parquet"):
         raise FraudbandError(f"name the output .parquet or .csv, not {path.name}")
     direct = kind == ".parquet" and dataset.is_sorted
-    flagged = 0
+    flagged, feature_ids = 0, engine.model.feature_ids if add_features else []
+    if kind == ".csv":
+        feature_ids = [re.sub(_FORMULA_START, r"'\1", id_) for id_ in feature_ids]
 
     def tables() -> Iterator[pa.RecordBatch]:
         nonlocal flagged
         for chunk, decisions in score_dataset(engine, dataset, progress):
             flagged += int(decisions.flagged.sum())
             columns = {"id": chunk.ids, **result_columns(engine.model, decisions)}
+            for place, id_ in enumerate(feature_ids):
+                columns[id_] = pa.array(decisions.features[:, place], from_pandas=True)
             yield pa.record_batch(columns if direct else columns | {"row": chunk.rows})
 
     with whole_file(path) as draft:

@@ -1,92 +1,66 @@
-"""The model file: one ONNX graph from feature rows to logits, and what it takes to use it."""
+"""A loaded model: one ONNX graph from rows of its features to logits."""
 
-import hashlib
 import os
 import threading
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from fraudband.arrays import F32, F64, Array
-from fraudband.config import DAY, Config, validated
+from fraudband.config import Config, validated
 from fraudband.errors import FraudbandError
-from fraudband.features.featurizer import Vocabulary, feature_names
+from fraudband.features.catalogue import features_of
+from fraudband.features.vocabulary import Vocabulary
 from fraudband.kernels import leaf_kernel
+from fraudband.model.file import INPUT, OUTPUT, read_metadata
+from fraudband.records.fields import Fields
+from fraudband.records.values.times import FIRST_DATE
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
 import onnxruntime
 
-FORMAT_VERSION = 1
-FORMAT_KEY, METADATA_KEY = "fraudband.format", "fraudband.metadata"
-CHECKSUM_KEY, BLANK_CHECKSUM = "fraudband.sha256", "-" * 64  # of the file with this in its place
-INPUT, OUTPUT = "features", "logit"
-
 _CACHED_ROWS = 512  # a slice whose activations stay in the processor's cache
 
 
-class FeatureProfile(msgspec.Struct):
-    """One feature among the latest training rows."""
-
-    name: str
-    importance: float  # its share of the effect on the logits of the top-scoring rows
-    typical: float | None
-    edges: list[float]
-    shares: list[float]  # of rows up to each edge, then above the last, then missing
-
-
-class Provenance(msgspec.Struct):
-    fraudband_version: str
-    method: str
-    seed: int
-    trained_at: float
-    first_time: float
-    last_time: float
-    rows: int
-    frauds: int
-
-    @property
-    def per_day(self) -> float | None:
-        """Transactions a day in the training data."""
-        days = (self.last_time - self.first_time) / DAY
-        return self.rows / days if days else None
-
-
-class Metadata(msgspec.Struct):
-    version: str  # a digest of graph and configuration, which alerts carry as `model`
-    config: dict[str, Any]
-    features: list[FeatureProfile]
-    vocabulary: dict[str, list[str]]
-    optional_numbers: list[str]  # numeric columns that had blanks in training
-    reference: list[float]
-    score_scale: float
-    validation: dict[str, float]
-    provenance: Provenance
-
-
 class Model:
+    """It names the features that it takes by id, so others may be added without its noticing."""
+
     def __init__(self, content: bytes, origin: str = "the model") -> None:
         self.content = content
         self._session, entries = _open_session(content, origin)
-        self.metadata = _read_metadata(entries, content, origin)
+        self.metadata = read_metadata(entries, content, origin)
         self.version = self.metadata.version
         self.config = validated(Config, self.metadata.config, origin)
-        self._lone_row = _LoneRow(self._session, len(self.metadata.features))
-        self.vocabulary = Vocabulary(self.metadata.vocabulary)
-        if [feature.name for feature in self.metadata.features] != feature_names(self.config):
-            raise FraudbandError(f"{origin} lists other features than its columns give; retrain it")
+        self.feature_ids = [profile.id for profile in self.metadata.features]
+        offered = {feature.id: feature for feature in features_of(self.config)}
+        if unknown := [id_ for id_ in self.feature_ids if id_ not in offered]:
+            raise FraudbandError(
+                f"{origin} uses the feature {unknown[0]}, which this release lacks; upgrade"
+            )
+        self.features = [offered[id_] for id_ in self.feature_ids]
+        counts_seconds = self.metadata.provenance.last_time < FIRST_DATE
+        self.fields = Fields.of(self.config.columns, counts_seconds)
+        # A transaction in which one of these cannot be read is not scored.
+        self.columns_read = {feature.column for feature in self.features if feature.column}
+        self.vocabulary = Vocabulary(self.metadata.vocabulary, self.feature_ids)
+        self._lone_row = _LoneRow(self._session, len(self.features))
 
     @classmethod
     def load(cls, path: str | Path) -> "Model":
         return cls(Path(path).read_bytes(), str(path))
 
-    def shares_state_with(self, config: Config) -> bool:
-        """Whether a model trained under `config` could take over this one's history and reports."""
-        ours, theirs = (
-            (c.columns.digest, c.labels and c.labels.delay_seconds) for c in (self.config, config)
+    def conflict_with(self, running: "Model") -> str | None:
+        """What keeps this one from sharing the other's card history, and so its daemon."""
+        differences = self.fields.core.differences(running.fields.core)
+        if not differences and self.fields.counts_seconds != running.fields.counts_seconds:
+            differences = ["kind of time"]
+        if not differences:
+            return None
+        return (
+            f"model {self.version} has another {' and '.join(differences)} than {running.version}, "
+            "and all card history is built on those"
         )
-        return ours == theirs
 
     def logits(self, features: F32) -> F32:
         logits = np.empty(len(features), np.float32)
@@ -145,17 +119,3 @@ def _open_session(content: bytes, origin: str) -> tuple[Any, dict[str, str]]:
         return session, session.get_modelmeta().custom_metadata_map
     except Exception:  # onnxruntime's errors share no base class of their own
         raise FraudbandError(f"{origin} is not a whole ONNX file; copy or train it again") from None
-
-
-def _read_metadata(entries: dict[str, str], content: bytes, origin: str) -> Metadata:
-    if FORMAT_KEY not in entries:
-        raise FraudbandError(f"{origin} was not written by `fraudband train`")
-    if entries[FORMAT_KEY] != str(FORMAT_VERSION):
-        raise FraudbandError(f"{origin} is in a newer format than this release reads; upgrade")
-    checksum = entries.get(CHECKSUM_KEY, BLANK_CHECKSUM)
-    if (
-        hashlib.sha256(content.replace(checksum.encode(), BLANK_CHECKSUM.encode())).hexdigest()
-        != checksum
-    ):
-        raise FraudbandError(f"{origin} is damaged or was edited; copy or train it again")
-    return msgspec.json.decode(entries[METADATA_KEY], type=Metadata)

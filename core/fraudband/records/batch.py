@@ -1,18 +1,16 @@
-"""The column batch that the engine reads, and the rules that files and messages both pass."""
+"""The column batch that the engine reads, and the checks that files and messages both pass."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, I32, U64, Array, Bools
-from fraudband.config import Columns
+from fraudband.arrays import F32, F64, U64, Array, Bytes
 from fraudband.kernels import leaf_kernel
-from fraudband.records.tokens import Tokenizer
-from fraudband.records.values.text import Text
-from fraudband.records.values.times import SPELLINGS, read_times
-
-LARGEST_NUMBER = 1e15
+from fraudband.records.fields import Fields
+from fraudband.records.tokens import FOREIGN_TOKEN, Tokenizer
+from fraudband.records.values.numbers import LARGEST_NUMBER
+from fraudband.records.values.text import ROUNDED, Text
 
 
 class Batch(NamedTuple):
@@ -22,21 +20,31 @@ class Batch(NamedTuple):
     time: F64
     amount: F64
     card: U64
-    keys: U64  # one column per entity, then one per category
+    keys: Mapping[str, U64]  # of each entity and category
     numeric: F32
+    numeric_names: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
         return len(self.time)
 
     def take(self, rows: Array | slice) -> "Batch":
-        return Batch._make(column[rows] for column in self)
+        return Batch(
+            self.id[rows],
+            self.time[rows],
+            self.amount[rows],
+            self.card[rows],
+            {name: keys[rows] for name, keys in self.keys.items()},
+            self.numeric[rows],
+            self.numeric_names,
+        )
 
 
 class Cells(NamedTuple):
-    """Fields as a reader found them."""
+    """Fields whose times and numbers have been read."""
 
-    numbers: F64  # a row per transaction: time, amount, then the numeric columns
+    time: F64
+    numbers: F64  # a row per transaction: the amount, then the numeric columns
     text: Mapping[str, Text]
 
 
@@ -47,80 +55,71 @@ class Fault(NamedTuple):
     detail: str
 
 
-def text_fields(columns: Columns) -> list[str]:
-    return [*filter(None, (columns.id, columns.time, columns.card)), *columns.keyed]
+# By row, what is wrong with each field that could not be read, and so counts as missing.
+Flaws = dict[int, dict[str, Fault]]
 
 
-def number_fields(columns: Columns) -> list[str | None]:
-    return [columns.time, columns.amount, *columns.numeric]
+def add_flaw(flaws: Flaws, row: int, field: str, reason: str, detail: str) -> None:
+    """The first that is found in a field stands, since the field is blank from then on."""
+    flaws.setdefault(row, {}).setdefault(field, Fault(reason, detail))
 
 
-def to_batch(
-    cells: Cells, columns: Columns, tokenizer: Tokenizer
-) -> tuple[Batch, dict[int, Fault]]:
-    """The batch, with every row in it, and the faults of the rows that must not be scored."""
-    numbers, text = cells
-    size = len(numbers)
-    no_keys, (time, amount) = np.zeros(size, np.uint64), np.zeros((2, size))
-    ids = text[columns.id].keys() if columns.id else no_keys
-    if columns.time:
-        time = read_times(numbers[:, 0].copy(), text[columns.time])
-    if columns.amount:
-        amount[:] = numbers[:, 1]
-    cards, foreign = tokenizer.keys(text[columns.card]) if columns.card else (no_keys, no_keys != 0)
-    keys = np.empty((size, len(columns.keyed)), np.uint64)
-    for place, name in enumerate(columns.keyed):
-        keys[:, place] = text[name].keys()
-    numeric, flaws = np.empty((size, len(columns.numeric)), np.float32), np.zeros(size, np.int32)
-    batch = Batch(ids, time, amount, cards, keys, numeric)
-    if not _inspect(numbers, ids, bool(columns.id), time, amount, foreign, numeric, flaws):
-        return batch, {}
-    return batch, {row: _fault(flaws[row], columns) for row in flaws.nonzero()[0].tolist()}
+def first_flaw(flaws: Flaws) -> tuple[int, str]:
+    row = min(flaws)
+    return row, next(iter(flaws[row].values())).detail
 
 
-# A positive flaw is the column of a number that is too large.
-_NO_ID, _NO_TIME, _NO_AMOUNT, _FOREIGN_TOKEN = -1, -2, -3, -4
+def to_batch(cells: Cells, fields: Fields, tokenizer: Tokenizer, flaws: Flaws) -> Batch:
+    """The batch, with every row in it. What is wrong with any is added to `flaws`."""
+    core, size = fields.core, len(cells.time)
+    no_keys = np.zeros(size, np.uint64)
+    ids = _keys(cells.text[core.id], core.id, flaws) if core.id else no_keys
+    keys = {name: _keys(cells.text[name], name, flaws) for name in fields.keyed}
+    cards, card_flaws = no_keys, np.zeros(size, np.uint8)
+    if core.card:
+        cards, card_flaws = tokenizer.keys(cells.text[core.card])
+    amount, numeric = np.empty(size), np.empty((size, len(fields.numeric)), np.float32)
+    batch = Batch(ids, cells.time, amount, cards, keys, numeric, fields.numeric)
+    if _split_numbers(cells.numbers, amount, numeric, ids, bool(core.id), cells.time, card_flaws):
+        _find_flaws(batch, cells.numbers, card_flaws, fields, flaws)
+    return batch
 
 
-def _fault(flaw: int, columns: Columns) -> Fault:
-    if flaw > 0:
-        return Fault(
-            "bad_number", f"{number_fields(columns)[flaw]!r} is beyond ±{LARGEST_NUMBER:g}"
-        )
-    return {
-        _NO_ID: Fault("missing_field", f"{columns.id!r} is empty"),
-        _NO_TIME: Fault("bad_time", f"{columns.time!r} is not a time; write {SPELLINGS}"),
-        _NO_AMOUNT: Fault("missing_field", f"{columns.amount!r} is empty"),
-        _FOREIGN_TOKEN: Fault("foreign_token", f"{columns.card!r} is a token of another secret"),
-    }[flaw]
+def _keys(text: Text, name: str, flaws: Flaws) -> U64:
+    keys, rounded = text.checked_keys()
+    for row in [] if rounded is None else np.flatnonzero(rounded).tolist():
+        add_flaw(flaws, row, name, "bad_number", f"{name!r} {ROUNDED}")
+    return keys
+
+
+def _find_flaws(batch: Batch, numbers: F64, cards: Bytes, fields: Fields, flaws: Flaws) -> None:
+    def add(found: Array, name: str | None, reason: str, complaint: str) -> None:
+        for row in np.flatnonzero(found).tolist() if name else ():
+            add_flaw(flaws, row, str(name), reason, f"{name!r} {complaint}")
+
+    core = fields.core
+    add(batch.id == 0, core.id, "missing_field", "is empty")
+    add(np.isnan(batch.time), core.time, "bad_time", "is empty")
+    add(np.isnan(numbers[:, 0]), core.amount, "missing_field", "is empty")
+    add(cards == FOREIGN_TOKEN, core.card, "foreign_token", "is a token of another secret")
+    add(cards != 0, core.card, "bad_number", ROUNDED)
+    too_large = np.abs(numbers) > LARGEST_NUMBER
+    for place, name in enumerate((core.amount, *fields.numeric)):
+        add(too_large[:, place], name, "bad_number", f"is beyond ±{LARGEST_NUMBER:g}")
+    batch.numeric[too_large[:, 1:]] = np.nan
 
 
 @leaf_kernel
-def _inspect(
-    numbers: F64,
-    ids: U64,
-    needs_id: bool,
-    time: F64,
-    amount: F64,
-    foreign: Bools,
-    numeric: F32,
-    flaws: I32,
+def _split_numbers(
+    numbers: F64, amount: F64, numeric: F32, ids: U64, needs_id: bool, time: F64, card_flaws: Bytes
 ) -> bool:
-    """Fill `numeric` and `flaws`, and return whether there is any flaw."""
+    """Fill `amount` and `numeric`, and return whether any row has a flaw."""
     flawed = False
     for row in range(len(numbers)):
+        amount[row] = numbers[row, 0]
         for column in range(1, numbers.shape[1]):
-            if abs(numbers[row, column]) > LARGEST_NUMBER:
-                flaws[row] = column
-            if column >= 2:
-                numeric[row, column - 2] = numbers[row, column]
-        if needs_id and ids[row] == 0:
-            flaws[row] = _NO_ID
-        elif np.isnan(time[row]):
-            flaws[row] = _NO_TIME
-        elif np.isnan(amount[row]):
-            flaws[row] = _NO_AMOUNT
-        elif foreign[row]:
-            flaws[row] = _FOREIGN_TOKEN
-        flawed |= flaws[row] != 0
+            numeric[row, column - 1] = numbers[row, column]
+            flawed |= abs(numbers[row, column]) > LARGEST_NUMBER
+        flawed |= not abs(amount[row]) <= LARGEST_NUMBER or np.isnan(time[row])
+        flawed |= (needs_id and ids[row] == 0) or card_flaws[row] != 0
     return flawed

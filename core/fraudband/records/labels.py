@@ -6,23 +6,25 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from fraudband.arrays import F64
 from fraudband.config import Config
-from fraudband.records.batch import Cells, Fault, to_batch
-from fraudband.records.codecs.json_messages import UNREADABLE, Name, describe
+from fraudband.records.batch import Cells, Fault, Flaws, add_flaw, to_batch
+from fraudband.records.codecs.json_shape import UNREADABLE, ShortText, describe
+from fraudband.records.fields import CoreFields, Fields
 from fraudband.records.reports import Report, make_reports
 from fraudband.records.tokens import Tokenizer
+from fraudband.records.values import numbers, times
 from fraudband.records.values.text import Text
-from fraudband.records.values.times import SPELLINGS, read_times
 
 
 class Label(msgspec.Struct):
-    id: Name
+    id: int | float | ShortText
     time: float | str
     fraud: bool = True
     reported: float | str | None = None
-    amount: float = 0.0
-    card: Name | None = None
-    entities: dict[str, Name | bool | None] = {}
+    amount: float | str = 0.0
+    card: int | float | ShortText | None = None
+    entities: dict[str, int | float | ShortText | bool | None] = {}
 
 
 _DECODER = msgspec.json.Decoder(Label, strict=False)
@@ -30,43 +32,56 @@ _DECODER = msgspec.json.Decoder(Label, strict=False)
 
 class ReadLabels(NamedTuple):
     reports: list[Report]
-    ids: list[int | str]  # of each report, as sent
+    ids: list[int | float | str]  # of each report, as sent
     faults: dict[int, Fault]  # by position among the messages
 
 
 def read_labels(
-    messages: Sequence[bytes | None], config: Config, tokenizer: Tokenizer
+    messages: Sequence[bytes | None],
+    config: Config,
+    tokenizer: Tokenizer,
+    counts_seconds: bool = False,
 ) -> ReadLabels:
-    labels: dict[int, Label] = {}
+    labels: list[Label] = []
+    positions: list[int] = []
     faults: dict[int, Fault] = {}
     for position, message in enumerate(messages):
         try:
-            labels[position] = _DECODER.decode(message)  # type: ignore[arg-type]
+            labels.append(_DECODER.decode(message))  # type: ignore[arg-type]
+            positions.append(position)
         except UNREADABLE as error:
             faults[position] = describe(error)
 
-    entities = {f"entities.{name}": name for name in config.columns.entities}
-    roles = {"id": "id", "time": "time", "amount": "amount", "entities": tuple(entities)}
-    roles |= {"card": config.columns.card and "card", "categorical": (), "numeric": ()}  # type: ignore[dict-item]
-    columns = config.columns.model_copy(update=roles)
-    text = {
-        field: Text.of(getattr(label, field) for label in labels.values())
-        for field in ("id", "time", "reported", "card")
-    } | {
-        field: Text.of(label.entities.get(name) for label in labels.values())
-        for field, name in entities.items()
+    flaws: Flaws = {}
+    time, reported = (
+        _read_times(labels, name, counts_seconds, flaws) for name in ("time", "reported")
+    )
+    amounts = numbers.read_numbers(Text.of(str(label.amount) for label in labels))
+    for row in amounts.flaws.nonzero()[0].tolist():
+        add_flaw(
+            flaws, row, "amount", "wrong_type", numbers.complaint("amount", amounts.flaws[row])
+        )
+    text = {name: Text.of(getattr(label, name) for label in labels) for name in ("id", "card")}
+    core = CoreFields("id", "time", "amount", config.columns.card and "card")
+    batch = to_batch(Cells(time, amounts.values[:, None], text), Fields(core), tokenizer, flaws)
+    entities = {
+        name: Text.of(label.entities.get(name) for label in labels).keys()
+        for name in config.columns.entities
     }
-    numbers = np.array([(np.nan, label.amount) for label in labels.values()]).reshape(-1, 2)
-    batch, row_faults = to_batch(Cells(numbers, text), columns, tokenizer)
-    reported = read_times(np.full(batch.size, np.nan), text["reported"])
-    for row in np.flatnonzero(
-        np.isnan(reported) & (text["reported"].ends > text["reported"].starts)
-    ):
-        row_faults[int(row)] = Fault("bad_time", f"'reported' is not a time; write {SPELLINGS}")
 
-    positions = list(labels)
-    faults |= {positions[row]: fault for row, fault in row_faults.items()}
-    kept = np.delete(np.arange(batch.size), list(row_faults))
-    fraud = np.array([label.fraud for label in labels.values()], np.bool_)
-    reports = make_reports(batch.take(kept), fraud[kept], reported[kept], config)
-    return ReadLabels(reports, [labels[positions[row]].id for row in kept], faults)
+    faults |= {positions[row]: next(iter(found.values())) for row, found in flaws.items()}
+    kept = np.delete(np.arange(batch.size), list(flaws))
+    about = batch._replace(keys=entities).take(kept)
+    fraud = np.array([label.fraud for label in labels], np.bool_)
+    reports = make_reports(about, fraud[kept], reported[kept], config)
+    return ReadLabels(reports, [labels[row].id for row in kept], faults)
+
+
+def _read_times(labels: list[Label], name: str, counts_seconds: bool, flaws: Flaws) -> F64:
+    values = [getattr(label, name) for label in labels]
+    text = Text.of(value if isinstance(value, str) else None for value in values)
+    given = np.array([None if isinstance(value, str) else value for value in values], np.float64)
+    read = times.read_times(text, given, times.TimeStyle(counts_seconds))
+    for row in read.flaws.nonzero()[0].tolist():
+        add_flaw(flaws, row, name, "bad_time", times.complaint(name, read.flaws[row]))
+    return read.values

@@ -26,13 +26,9 @@ class Report(NamedTuple):
         return self.known, not self.fraud, self
 
 
-def subject_names(columns: Columns) -> list[str]:
-    return [*(["card"] if columns.card else []), *columns.entities]
-
-
 def subjects_of(batch: Batch, columns: Columns) -> list[U64]:
     """The keys that fraud reports are filed under."""
-    entities = [batch.keys[:, place].copy() for place in range(len(columns.entities))]
+    entities = [batch.keys[name] for name in columns.entities]
     return [batch.card, *entities] if columns.card else entities
 
 

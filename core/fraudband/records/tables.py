@@ -1,6 +1,7 @@
-"""Reads Arrow columns into a batch, whatever types they were stored with."""
+"""Reads Arrow columns, whatever types they were stored with, by the rules for values."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,17 +10,23 @@ import pyarrow.compute as pc
 from fraudband.arrays import F64, Array
 from fraudband.config import Columns
 from fraudband.errors import FraudbandError, suggest
-from fraudband.records.batch import Cells, number_fields, text_fields
-from fraudband.records.values.text import Text
-from fraudband.records.values.times import SPELLINGS, read_times
+from fraudband.records.batch import Batch, Cells, Flaws, first_flaw, to_batch
+from fraudband.records.fields import Fields
+from fraudband.records.tokens import Tokenizer
+from fraudband.records.values import numbers, times
+from fraudband.records.values.numbers import Mark, Read
+from fraudband.records.values.text import LARGEST_EXACT, ROUNDED, Text, spelled
+from fraudband.records.values.times import USUAL_TIMES, TimeStyle
 
 UNKNOWN = -1  # a label that is blank
 DECLINED = -2  # unknown too: the transaction was flagged, and has had no verdict
 PRESUMED = -3  # declined, by a model that held fraud more likely than not
 
-BLANKS = ["", "na", "n/a", "nan", "null", "none", "#n/a"]
-FRAUD_WORDS = ["1", "1.0", "true", "t", "yes", "y", "fraud"]
-LEGITIMATE_WORDS = ["0", "0.0", "false", "f", "no", "n", "legitimate"]
+FRAUD_WORDS = ["1", "true", "t", "yes", "y", "fraud"]
+LEGITIMATE_WORDS = ["0", "false", "f", "no", "n", "legitimate"]
+
+# Gives a named column the standard type of its role.
+Converter = Callable[[pa.Array, str], pa.Array]
 
 
 class BadCell(FraudbandError):
@@ -51,36 +58,66 @@ def _plain(name: str) -> str:
     return "_".join(name.lower().replace("_", " ").split())
 
 
-def converters(columns: Columns) -> dict[str, Callable[[pa.Array, str], pa.Array]]:
-    """For each configured column, what gives it its standard type."""
-    roles: list[tuple[Iterable[str | None], Callable[[pa.Array, str], pa.Array]]] = [
+def converters(columns: Columns) -> dict[str, Converter]:
+    roles: list[tuple[Iterable[str | None], Converter]] = [
         ([columns.id], as_ids),
         ([columns.time, columns.reported], as_times),
-        ([columns.amount, columns.weight, *columns.numeric], as_numbers),
+        ([columns.amount, columns.weight], as_amounts),
+        (columns.numeric, as_numbers),
         ([columns.card, *columns.keyed], as_text),
         ([columns.label], as_labels),
     ]
     return {name: convert for names, convert in roles for name in names if name}
 
 
-def standardised(table: pa.Table, columns: Columns) -> pa.RecordBatch:
+def settled(
+    convert: Converter,
+    name: str,
+    kind: pa.DataType,
+    pieces: Callable[[], Iterable[pa.Array]],
+    mark: Mark = Mark.USUAL,
+) -> Converter:
+    """The converter for one whole column, knowing what only the whole can show.
+
+    `mark` is the decimal mark to go by if no number shows one.
+    """
+    if convert in (as_amounts, as_numbers, as_scores) and _is_text(kind):
+        mark = numbers.settle_mark(map(to_text, pieces()), mark)
+        return partial(convert, mark=mark)
+    if convert is as_times and not pa.types.is_temporal(kind):
+        style = times.settle_style(lambda: (_time_cells(p, name) for p in pieces()), name, mark)
+        return partial(as_times, style=style)
+    return convert
+
+
+def standardised(table: pa.Table, columns: Columns, counts_seconds: bool) -> pa.RecordBatch:
     """A table's input columns, under their configured names and in their standard types."""
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
-    convert, present = converters(columns), table.column_names
-    found = {name: table[require_column(name, present)] for name in columns.inputs}
-    return pa.record_batch({n: convert[n](found[n].combine_chunks(), n) for n in columns.inputs})
+    by_name, standard = converters(columns), {}
+    for name in columns.inputs:
+        column = table[require_column(name, table.column_names)].combine_chunks()
+        convert = settled(by_name[name], name, column.type, partial(list, [column]))
+        if name == columns.time and counts_seconds:
+            convert = partial(as_times, style=TimeStyle(counts_seconds))
+        standard[name] = convert(column, name)
+    return pa.record_batch(standard)
 
 
-def to_cells(table: pa.RecordBatch, columns: Columns) -> Cells:
-    """The cells of a table whose columns have their standard types."""
-    numbers = np.full((2 + len(columns.numeric), table.num_rows), np.nan)
-    for place, name in enumerate(number_fields(columns)):
+def table_batch(table: pa.RecordBatch, columns: Columns, tokenizer: Tokenizer) -> Batch:
+    """The batch of a table whose columns have their standard types."""
+    found = np.zeros((1 + len(columns.numeric), table.num_rows))
+    for place, name in enumerate((columns.amount, *columns.numeric)):
         if name:
-            numbers[place] = floats(table[name])
-    blank = Text(np.empty(0, np.uint8), *np.zeros((2, table.num_rows), np.int64))
-    text = {n: blank if n == columns.time else to_text(table[n]) for n in text_fields(columns)}
-    return Cells(np.ascontiguousarray(numbers.T), text)
+            found[place] = floats(table[name])
+    time = floats(table[columns.time]) if columns.time else np.zeros(table.num_rows)
+    names = filter(None, (columns.id, columns.card, *columns.keyed))
+    cells = Cells(time, np.ascontiguousarray(found.T), {n: to_text(table[n]) for n in names})
+    flaws: Flaws = {}
+    batch = to_batch(cells, Fields.of(columns), tokenizer, flaws)
+    if flaws:
+        raise BadCell(*first_flaw(flaws))
+    return batch
 
 
 def floats(column: pa.Array) -> F64:
@@ -94,89 +131,100 @@ def to_text(column: pa.Array) -> Text:
     return Text(np.frombuffer(data or b"", np.uint8).copy(), bounds[:-1], bounds[1:])
 
 
-def from_text(text: Text) -> pa.Array:
-    lengths = text.ends - text.starts
-    bounds = np.append(0, np.cumsum(lengths))
-    data = text.data[np.repeat(text.starts - bounds[:-1], lengths) + np.arange(bounds[-1])]
-    strings = pa.LargeStringArray.from_buffers(
-        len(lengths), pa.py_buffer(bounds), pa.py_buffer(data)
-    )
-    return pc.if_else(lengths == 0, None, strings.cast(pa.string()))
+def from_text(text: Text, as_names: bool = False) -> pa.Array:
+    """Its values, with null for a blank."""
+    data, starts, ends = text.packed(as_names)
+    buffers = (np.append(0, ends), data, np.packbits(ends > starts, bitorder="little"))
+    strings = pa.LargeStringArray.from_buffers(text.size, *map(pa.py_buffer, buffers))
+    return strings.cast(pa.string())
 
 
-def as_numbers(column: pa.Array, name: str) -> pa.Array:
-    if _is_text(column):
-        try:
-            return column.cast(pa.float64())
-        except pa.ArrowException:
-            column = _words(column)
-            column = pc.if_else(pc.is_in(column, pa.array(BLANKS)), None, column)
-            number = pc.match_substring_regex(column, r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$")
-            _refuse(pc.invert(number), f"{name!r} is not a number")
-    if pa.types.is_decimal(column.type):
-        column = column.cast(pa.string())  # the direct cast is off by a bit now and then
-    return _cast(column, pa.float64(), name)
+def as_numbers(
+    column: pa.Array, name: str, mark: Mark = Mark.USUAL, booleans: bool = True
+) -> pa.Array:
+    if pa.types.is_decimal(column.type) or pa.types.is_boolean(column.type):
+        column = column.cast(pa.string())  # a decimal's direct cast is off by a bit now and then
+    if not _is_text(column.type):
+        return _cast(column, pa.float64(), name)
+    return _checked(numbers.read_numbers(to_text(column), mark, booleans), name, numbers.complaint)
 
 
-def as_text(column: pa.Array, name: str) -> pa.Array:
-    if pa.types.is_floating(column.type):
-        values = floats(column)
-        exact = 2.0 ** (24 if pa.types.is_float32(column.type) else 53)
-        complaint = f"{name!r} was stored as a rounded number; export it again as text"
-        _refuse(pa.array(np.abs(values) > exact), complaint)
-        whole = np.array_equal(values, np.rint(values), equal_nan=True)
-        column = pa.array(values, from_pandas=True).cast(pa.int64() if whole else pa.float64())
-    return pc.utf8_trim_whitespace(_cast(column, pa.string(), name))
+def as_amounts(column: pa.Array, name: str, mark: Mark = Mark.USUAL) -> pa.Array:
+    return as_numbers(column, name, mark, booleans=False)
 
 
-def as_ids(column: pa.Array, name: str) -> pa.Array:
-    if pa.types.is_integer(column.type) and not pa.types.is_uint64(column.type):
-        return column.cast(pa.int64())
-    return as_text(column, name)
-
-
-def as_times(column: pa.Array, name: str) -> pa.Array:
+def as_times(column: pa.Array, name: str, style: TimeStyle = USUAL_TIMES) -> pa.Array:
     """Seconds since 1970; null where it is blank."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         zone = getattr(column.type, "tz", None)
         micros = column.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
         return pa.array(floats(micros) / 1e6, from_pandas=True)
-    try:
-        numbers, text = floats(column.cast(pa.float64(), safe=False)), pa.nulls(len(column))
-        blank = np.isnan(numbers)
-    except pa.ArrowException:
-        numbers, text = np.full(len(column), np.nan), as_text(column, name)
-        blank = np.asarray(pc.is_in(pc.fill_null(_words(text), ""), pa.array(BLANKS)))
-    times = read_times(numbers, to_text(text))
-    _refuse(pa.array(np.isnan(times) & ~blank), f"{name!r} is not a time; write {SPELLINGS}")
-    return pa.array(times, mask=blank)
+    return _checked(times.read_times(*_time_cells(column, name), style), name, times.complaint)
+
+
+def as_text(column: pa.Array, name: str, as_names: bool = False) -> pa.Array:
+    if pa.types.is_floating(column.type):
+        column = _spelled_floats(column)
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.string())
+    text = to_text(_cast(column, pa.string(), name))
+    if (rounded := text.rounded()).any():
+        raise BadCell(int(rounded.argmax()), f"{name!r} {ROUNDED}")
+    return from_text(text, as_names)
+
+
+def as_ids(column: pa.Array, name: str) -> pa.Array:
+    if pa.types.is_integer(column.type) and not pa.types.is_uint64(column.type):
+        return column.cast(pa.int64())
+    return as_text(column, name, as_names=True)
 
 
 def as_labels(column: pa.Array, name: str) -> pa.Array:
     if pa.types.is_integer(column.type) and set(pc.unique(column).to_pylist()) <= {0, 1}:
         return column.cast(pa.int8())
-    words = pc.fill_null(_words(as_text(column, name)), "")
-    place = pc.index_in(words, pa.array(FRAUD_WORDS + LEGITIMATE_WORDS + BLANKS))
-    _refuse(pc.is_null(place), f"{name!r} is not a label; write 1 or 0, true or false, yes or no")
-    meanings = [1] * len(FRAUD_WORDS) + [0] * len(LEGITIMATE_WORDS) + [UNKNOWN] * len(BLANKS)
-    return pa.array(meanings, pa.int8()).take(place)
+    words = pc.ascii_lower(as_text(column, name, as_names=True))
+    labels = np.full(len(column), UNKNOWN, np.int8)
+    for label, meaning in enumerate((LEGITIMATE_WORDS, FRAUD_WORDS)):
+        labels[np.asarray(pc.is_in(words, pa.array(meaning)))] = label
+    if (unreadable := (labels == UNKNOWN) & to_text(words).has_value()).any():
+        complaint = f"{name!r} is not a label; write 1 or 0, true or false, yes or no"
+        raise BadCell(int(unreadable.argmax()), complaint)
+    return pa.array(labels)
 
 
-def as_scores(column: pa.Array, name: str) -> pa.Array:
+def as_scores(column: pa.Array, name: str, mark: Mark = Mark.USUAL) -> pa.Array:
     """Another system's score, or its flag in any spelling of a label."""
     try:
-        return as_numbers(column, name)
+        return as_numbers(column, name, mark)
     except BadCell:
         return as_labels(column, name).cast(pa.float64())
 
 
-def _is_text(column: pa.Array) -> bool:
-    kind = getattr(column.type, "value_type", column.type)
+def _spelled_floats(column: pa.Array) -> pa.Array:
+    exact = 2.0**24 if pa.types.is_float32(column.type) else LARGEST_EXACT
+    values = floats(column)
+    if not (np.abs(values) > exact).any() and not (values % 1 > 0).any():
+        return pa.array(values, from_pandas=True).cast(pa.int64())
+    distinct, places = np.unique(values, return_inverse=True)
+    return pa.array([spelled(value, exact) for value in distinct.tolist()]).take(places)
+
+
+def _time_cells(column: pa.Array, name: str) -> tuple[Text, F64]:
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return Text.blank(len(column)), floats(column)
+    return to_text(_cast(column, pa.string(), name)), np.full(len(column), np.nan)
+
+
+def _checked(read: Read, name: str, complaint: Callable[[str, int], str]) -> pa.Array:
+    rows: Array = np.flatnonzero(read.flaws)
+    if len(rows):
+        raise BadCell(int(rows[0]), complaint(name, read.flaws[rows[0]]))
+    return pa.array(read.values, from_pandas=True)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def _words(column: pa.Array) -> pa.Array:
-    return pc.ascii_lower(pc.utf8_trim_whitespace(column.cast(pa.string())))
 
 
 def _cast(column: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
@@ -184,9 +232,3 @@ def _cast(column: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
         return column.cast(kind, safe=False)
     except pa.ArrowException:
         raise FraudbandError(f"{name!r} holds {column.type}, which does not fit its role") from None
-
-
-def _refuse(failed: pa.Array, complaint: str) -> None:
-    rows: Array = np.flatnonzero(pc.fill_null(failed, False).to_numpy(zero_copy_only=False))
-    if len(rows):
-        raise BadCell(int(rows[0]), complaint)

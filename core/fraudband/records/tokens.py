@@ -9,15 +9,19 @@ from itertools import accumulate, chain
 
 import numpy as np
 
-from fraudband.arrays import I64, U64, Bools, Bytes
+from fraudband.arrays import I64, U64, Bytes
 from fraudband.errors import CARD_LIKE, mask_cards
 from fraudband.kernels import kernel, leaf_kernel
-from fraudband.records.values.text import Text, siphash, trim
+from fraudband.records.values.hashing import siphash
+from fraudband.records.values.text import Text, is_rounded, means_no_value, name_end, value_span
 
 _PREFIX = np.frombuffer(b"tok_", np.uint8)
 _TOKEN = re.compile(r"tok_[a-p]{8}_[a-p]{16}(_\d{4})?")
 _HEX_TO_LETTERS = str.maketrans("0123456789abcdef", "abcdefghijklmnop")
 _SHORTEST_NUMBER, _LONGEST_NUMBER = 12, 19
+
+# Why a card cannot be used.
+FOREIGN_TOKEN, ROUNDED_NUMBER = 1, 2
 
 
 class Tokenizer:
@@ -29,19 +33,18 @@ class Tokenizer:
         self._id = int.from_bytes(digest[16:20]) if secret else -1
         self.key_id = digest[16:20].hex().translate(_HEX_TO_LETTERS)
 
-    def keys(self, cards: Text) -> tuple[U64, Bools]:
-        """Each card's key (0 where missing), and which rows hold a token of another secret."""
-        keys, foreign = (
-            np.zeros(len(cards.starts), np.uint64),
-            np.zeros(len(cards.starts), np.bool_),
-        )
-        _card_keys(*cards, self._key, self._id, keys, foreign)
-        return keys, foreign
+    def keys(self, cards: Text) -> tuple[U64, Bytes]:
+        """Each card's key, which is 0 where it is missing, and its flaw, which is 0 for none."""
+        keys, flaws = np.zeros(cards.size, np.uint64), np.zeros(cards.size, np.uint8)
+        _card_keys(*cards, self._key, self._id, keys, flaws)
+        return keys, flaws
 
     def token(self, card: str, key: int) -> str | None:
         """The text to publish for a card whose key is known."""
-        if not card or _TOKEN.fullmatch(card):
-            return card or None
+        if not key:
+            return None
+        if _TOKEN.fullmatch(card):
+            return card
         token = f"tok_{self.key_id}_{f'{key:016x}'.translate(_HEX_TO_LETTERS)}"
         digits = _ungrouped(card)
         is_number = digits.isascii() and digits.isdigit() and len(digits) >= _SHORTEST_NUMBER
@@ -77,7 +80,8 @@ def _issued_number_in(run: str) -> str | None:
 
 
 def _ungrouped(card: str) -> str:
-    return card.replace(" ", "").replace("-", "")
+    """Its digits, without the ".0" that it may have gained as a float."""
+    return re.sub(r"\.0+$", "", card).replace(" ", "").replace("-", "")
 
 
 def _could_be_issued(digits: str) -> bool:
@@ -116,13 +120,17 @@ def _ungroup(data: Bytes, start: int, end: int, digits: Bytes) -> int:
 
 @kernel
 def _card_keys(
-    data: Bytes, starts: I64, ends: I64, key: U64, key_id: int, keys: U64, foreign: Bools
+    data: Bytes, starts: I64, ends: I64, key: U64, key_id: int, keys: U64, flaws: Bytes
 ) -> None:
     digits = np.empty(_LONGEST_NUMBER, np.uint8)
     for row in range(len(starts)):
-        start, end = trim(data, starts[row], ends[row])
-        if start == end:
+        start, end = value_span(data, starts[row], ends[row])
+        if means_no_value(data, start, end):
             continue
+        if is_rounded(data, start, end):
+            flaws[row] = ROUNDED_NUMBER
+            continue
+        end = name_end(data, start, end)
         is_token = end - start == 29 or end - start == 34
         for at in range(len(_PREFIX)):
             is_token = is_token and data[start + at] == _PREFIX[at]
@@ -130,7 +138,7 @@ def _card_keys(
             token_id, id_valid = _letters(data, start + 4, 8)
             keys[row], hash_valid = _letters(data, start + 13, 16)
             if id_valid and hash_valid:
-                foreign[row] = key_id >= 0 and np.int64(token_id) != key_id
+                flaws[row] = FOREIGN_TOKEN * (key_id >= 0 and np.int64(token_id) != key_id)
                 continue
         count = _ungroup(data, start, end, digits)
         if count:

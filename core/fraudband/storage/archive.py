@@ -1,13 +1,14 @@
 """The archive's layout: `KIND/day=DATE/BATCH.parquet`, and a file that says how far it has got."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
+from fraudband.records.fields import CoreFields
 from fraudband.storage.folder import read_record, write_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ARCHIVED_ID = "fraudband_id"  # the id's column where [columns] names none
 
 Kind = Literal["transactions", "decisions", "labels"]
@@ -15,7 +16,7 @@ KINDS: tuple[Kind, ...] = ("transactions", "decisions", "labels")
 
 
 class Position(msgspec.Struct):
-    columns: str
+    core: CoreFields | None  # the other columns may differ from file to file
     key_id: str
     batches: int = 0  # files numbered from this on were never completed
     offsets: dict[str, dict[int, int]] = {}  # the next to read, by topic and partition
@@ -31,7 +32,7 @@ class Archive:
         return self._position_file.is_file()
 
     def position(self) -> Position | None:
-        return read_record(self._position_file, Position, FORMAT_VERSION)
+        return read_record(self._position_file, Position, FORMAT_VERSION, _upgrade_position)
 
     def advance(self, position: Position) -> None:
         write_record(self._position_file, position)
@@ -43,3 +44,8 @@ class Archive:
         batches = position.batches if (position := self.position()) else 0
         found = sorted((self.folder / kind).glob("day=*/[0-9]*.parquet"))
         return [path for path in found if (int(path.stem) < batches) == complete]
+
+
+def _upgrade_position(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has only a digest of all columns. The core fields are learned from the files."""
+    return stored | {"core": None, "format": FORMAT_VERSION}

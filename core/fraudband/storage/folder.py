@@ -2,14 +2,15 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from fraudband.errors import FraudbandError
+from fraudband.formats import check_version
 
 
 @contextmanager
@@ -40,21 +41,24 @@ def write_whole(path: str | Path, content: bytes) -> None:
 
 
 _Record = TypeVar("_Record", bound=msgspec.Struct)
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]  # from any older format to the current one
 
 
 def write_record(path: Path, record: msgspec.Struct) -> None:
     write_whole(path, msgspec.json.format(msgspec.json.encode(record)))
 
 
-def read_record(path: Path, kind: type[_Record], version: int) -> _Record | None:
+def read_record(
+    path: Path, kind: type[_Record], version: int, upgrade: Upgrade | None = None
+) -> _Record | None:
     """A JSON file with a `format` field; None if there is no such file."""
     if not path.is_file():
         return None
     try:
-        fields = msgspec.json.decode(path.read_bytes(), type=dict[str, object])
-        if fields.get("format") != version:
-            raise FraudbandError(f"{path} is in a newer format than this release reads; upgrade")
-        return msgspec.convert(fields, kind, str_keys=True)
+        stored = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        if check_version(stored.get("format"), version, path) < version and upgrade:
+            stored = upgrade(stored)
+        return msgspec.convert(stored, kind, str_keys=True)
     except msgspec.DecodeError as error:
         raise FraudbandError(f"{path} is damaged ({error}); restore it") from None
 

@@ -2,7 +2,7 @@
 
 import getpass
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -45,6 +45,11 @@ class Index(msgspec.Struct):
     @property
     def live(self) -> str | None:
         return self.promoted[-1] if self.promoted else None
+
+    @property
+    def previous(self) -> str | None:
+        """The one that a rollback would return to."""
+        return self.promoted[-2] if len(self.promoted) > 1 else None
 
     @property
     def moves(self) -> list[Event]:
@@ -91,12 +96,24 @@ class Registry:
         self.folder.mkdir(parents=True, exist_ok=True)
         write_whole(self.folder / f"{model.version}.onnx", model.content)
 
-    def admit(self, model: str) -> str:
-        """The version of a model file, which is copied in, or of a model that is here and sound."""
+    def sound(self, versions: Iterable[str]) -> Iterator[Model]:
+        """Those of them that can be loaded."""
+        for version in versions:
+            with suppress(FraudbandError, OSError):
+                yield self.load(version)
+
+    def admit(self, model: str) -> Model:
+        """A model file, which is copied in, or the version of a model that is here and sound."""
         if not Path(model).is_file():
-            return self.load(model).version
+            return self.load(model)
         self.add(loaded := Model.load(model))
-        return loaded.version
+        return loaded
+
+    def needs_restart(self, index: Index, model: Model) -> str | None:
+        """Why the daemons that follow this registry could not take up the model as they run."""
+        # A daemon that was offered a damaged model is still running the one before.
+        running = next(self.sound(reversed(index.promoted)), None)
+        return model.conflict_with(running) if running else None
 
     @contextmanager
     def changing(self) -> Iterator[Index]:

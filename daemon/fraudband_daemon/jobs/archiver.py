@@ -7,11 +7,11 @@ beyond those offsets is removed before it is read from Kafka again.
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fraudband.arrays import F64
@@ -19,18 +19,21 @@ from fraudband.config import DAY
 from fraudband.decision.threshold import Outcome, is_flagged
 from fraudband.errors import FraudbandError
 from fraudband.model import Model
+from fraudband.records.fields import CoreFields
 from fraudband.records.labels import read_labels
-from fraudband.records.tables import from_text
+from fraudband.records.tables import from_text, to_text
 from fraudband.storage.archive import ARCHIVED_ID, KINDS, Archive, Kind, Position
 from fraudband.storage.folder import remove_drafts, sole_writer, whole_file
+from fraudband.storage.registry import Registry
 from fraudband_daemon.decisions import Pack
 from fraudband_daemon.kafka.port import BrokerError, Kafka, Records
 from fraudband_daemon.kafka.reading import Tail, retained
+from fraudband_daemon.lineup import Follower, Lineup
 from fraudband_daemon.messages.intake import Intake
 from fraudband_daemon.messages.outbox import transaction_ids
 from fraudband_daemon.messages.tabulating import columns_of, timestamps
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.state.recovery import check_expiry
+from fraudband_daemon.state.losses import check_expiry
 from fraudband_daemon.topics import ensure_topics
 
 log = logging.getLogger(__name__)
@@ -40,34 +43,49 @@ _OUTCOMES = pa.array([outcome.name.lower() for outcome in Outcome])
 
 
 class Archiver:
-    def __init__(self, kafka: Kafka, settings: Settings, model: Model, archive: Archive) -> None:
+    """Keeps the fields of every model in use, so files written later may have other columns."""
+
+    def __init__(
+        self,
+        kafka: Kafka,
+        settings: Settings,
+        model: Model,
+        archive: Archive,
+        registry: Registry | None = None,
+    ) -> None:
         self._kafka, self._settings, self._archive = kafka, settings, archive
-        # A later model may accept messages that lack any of the numeric fields.
-        self._config, self._intake = model.config, Intake(model, settings, lenient=True)
-        self._topics: dict[Kind, str] = {
-            "transactions": settings.scored_topic,
-            "decisions": settings.topics.decisions,
-        }
-        if model.config.labels:
-            self._topics["labels"] = settings.topics.labels
+        self._follower = Follower(model, registry)
+        self._use(self._follower.lineup)
         self._held: dict[Kind, list[tuple[F64, pa.Table]]] = {}
         self.rows = dict.fromkeys(KINDS, 0)
 
     def run(self, stop: threading.Event, every: float, once: bool = False) -> None:
         """Write files every so many seconds; or, if `once`, write what is there now and end."""
-        ensure_topics(self._kafka, self._settings, self._config)
         with sole_writer(self._archive.folder, "archive"):
             while not stop.is_set():
                 try:
                     self._follow(stop, every, once)
-                    return
+                    if once:
+                        return
                 except BrokerError as error:
                     if once:
                         raise
                     log.warning("Going back to what was archived: %s", error)
                     stop.wait(1)
 
+    def _use(self, lineup: Lineup) -> None:
+        self._lineup, self._intake = lineup, Intake(lineup, self._settings)
+        self._topics: dict[Kind, str] = {
+            "transactions": self._settings.scored_topic,
+            "decisions": self._settings.topics.decisions,
+        }
+        if lineup.labelled_config:
+            self._topics["labels"] = self._settings.topics.labels
+
     def _follow(self, stop: threading.Event, every: float, once: bool) -> None:
+        """Until it is to end, or the models have changed."""
+        config = self._lineup.labelled_config or self._lineup.live.config
+        ensure_topics(self._kafka, self._settings, config)
         position, due = self._resume(), time.monotonic() + every
         with ExitStack() as stack:
             tails = {
@@ -85,14 +103,18 @@ class Archiver:
                         if sum(len(times) for times, _ in self._held.get(kind, ())) >= _BATCH_ROWS:
                             self._write(position, tails)
                 ending = once or stop.wait(min(every, 1))
-                if ending or time.monotonic() > due:
+                wanted = self._follower.look()
+                changed = wanted != self._lineup
+                if ending or changed or time.monotonic() > due:
                     self._write(position, tails)
                     due = time.monotonic() + every
-                if ending:
+                if ending or changed:
+                    self._use(wanted)
                     return
 
     def _resume(self) -> Position:
-        fresh = Position(self._config.columns.digest, self._intake.tokenizer.key_id)
+        core = self._intake.fields.core
+        fresh = Position(core, self._intake.tokenizer.key_id)
         position, folder = self._archive.position(), self._archive.folder
         if position is None and any(
             not path.name.startswith((".", "lost+")) for path in folder.iterdir()
@@ -101,11 +123,12 @@ class Archiver:
                 f"{folder} holds other files; give the archive a folder of its own"
             )
         position, self._held = position or fresh, {}
-        if position.columns != fresh.columns or (
-            self._config.columns.card and position.key_id != fresh.key_id
-        ):
+        if position.core is None and self._files_begin_with(core):
+            position.core = core
+        if position.core != core or (core.card and position.key_id != fresh.key_id):
             raise FraudbandError(
-                f"{folder} was written with other [columns] or another secret; start a new folder"
+                f"{folder} was written with another id, time, amount or card column, or another "
+                "secret; start a new folder"
             )
         for topic, offsets in position.offsets.items():
             for partition, span in retained(self._kafka, topic).items():
@@ -119,6 +142,11 @@ class Archiver:
                 path.unlink()
         return position
 
+    def _files_begin_with(self, core: CoreFields) -> bool:
+        wanted = core.names if core.id else [ARCHIVED_ID, *core.names]
+        newest = self._archive.files("transactions")[-1:]
+        return all(pq.read_schema(path).names[: len(wanted)] == wanted for path in newest)
+
     def _hold(self, kind: Kind, records: Records) -> None:
         held = self._held.setdefault(kind, [])
         if kind == "transactions":
@@ -129,18 +157,22 @@ class Archiver:
             held += (_decisions(Pack.decode(value)) for value in filter(None, records.values))
 
     def _transactions(self, records: Records) -> tuple[F64, pa.Table]:
-        columns, decoded = self._config.columns, self._intake.read(records)
+        columns, decoded = self._intake.fields.core, self._intake.read(records)
         if columns.id:
-            ids = pc.utf8_trim_whitespace(from_text(decoded.text[columns.id]))
+            ids = from_text(decoded.text[columns.id], as_names=True)
         else:
             ids = _as_strings(transaction_ids(records, decoded, self._settings.scored_topic, False))
         fields = {columns.id or ARCHIVED_ID: ids} | columns_of(
-            decoded, columns, self._intake.tokenizer
+            decoded, self._intake.fields, self._intake.tokenizer
         )
         return decoded.batch.time, pa.table(fields)
 
     def _labels(self, records: Records) -> tuple[F64, pa.Table]:
-        reports, ids, _ = read_labels(records.values, self._config, self._intake.tokenizer)
+        config, intake = self._lineup.labelled_config, self._intake
+        assert config
+        reports, ids, _ = read_labels(
+            records.values, config, intake.tokenizer, intake.fields.counts_seconds
+        )
         times, known = (
             np.array([getattr(r, name) for r in reports], np.float64) for name in ("time", "known")
         )
@@ -186,5 +218,5 @@ def _decisions(pack: Pack) -> tuple[F64, pa.Table]:
     )
 
 
-def _as_strings(ids: list[int | str]) -> pa.Array:
-    return pc.utf8_trim_whitespace(pa.array(list(map(str, ids)), pa.string()))
+def _as_strings(ids: Sequence[int | float | str]) -> pa.Array:
+    return from_text(to_text(pa.array(list(map(str, ids)), pa.string())), as_names=True)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from fraudband.config import seconds
 from fraudband.errors import FraudbandError
 from fraudband.model import Model
@@ -13,9 +15,10 @@ from fraudband.records.labels import read_labels
 from fraudband_daemon.kafka import connect
 from fraudband_daemon.kafka.port import AccessDenied, BrokerError, Kafka
 from fraudband_daemon.kafka.reading import all_partitions, sample
+from fraudband_daemon.lineup import Lineup
 from fraudband_daemon.messages.intake import Intake
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.state.recovery import committed_checkpoints, has_other_secret
+from fraudband_daemon.state.losses import committed_checkpoints, has_other_secret
 from fraudband_daemon.topics import retention_problems, wanted_topics
 
 Status = Literal["ok", "note", "FAIL"]
@@ -140,23 +143,22 @@ class _Doctor:
             yield "FAIL", f"{topic} has another number of partitions than when it last ran"
 
     def transactions(self) -> _Results:
-        intake, faults, total = Intake(self._model, self._settings), Counter[str](), 0
-        partitions_of, blank = defaultdict(set), dict.fromkeys(intake.columns.keyed, True)
+        intake, faults, total = Intake(Lineup(self._model), self._settings), Counter[str](), 0
+        partitions_of, blank = defaultdict(set), set(intake.fields.others)
         for records in sample(self._kafka, self._topics.transactions, _SAMPLE, newest=True):
-            decoded, total = intake.read(records), total + len(records)
+            decoded, total = intake.read_scorable(records), total + len(records)
             faults.update(fault.detail for fault in decoded.faults.values())
             for card, partition in zip(
                 decoded.batch.card.tolist(), records.partitions[decoded.positions], strict=True
             ):
                 partitions_of[card].add(partition)
-            blank = {
-                name: blank[name] and not keys.any()
-                for name, keys in zip(blank, decoded.batch.keys.T, strict=True)
+            batch = decoded.batch
+            blank -= {name for name, keys in batch.keys.items() if keys.any()}
+            blank -= {
+                batch.numeric_names[at] for at in np.unique(np.isfinite(batch.numeric).nonzero()[1])
             }
         yield _readability(total, faults)
-        for name in (
-            name for name, is_blank in blank.items() if is_blank and total > faults.total()
-        ):
+        for name in sorted(blank) if total > faults.total() else ():
             yield "FAIL", f"no message has {name!r}; spell it in [columns] as the messages do"
         spread = sum(len(places) > 1 for card, places in partitions_of.items() if card)
         if spread > 1 and not self._settings.input.rekey:

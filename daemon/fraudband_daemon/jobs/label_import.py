@@ -24,7 +24,7 @@ from fraudband_daemon.jobs.replay import label_messages
 from fraudband_daemon.kafka.port import Kafka
 from fraudband_daemon.kafka.reading import read_spans, retained
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.state.recovery import check_secret
+from fraudband_daemon.state.losses import check_secret
 from fraudband_daemon.topics import ensure_topics
 
 # The fraud categories of Visa, Mastercard, American Express and Discover, and analysts' words.

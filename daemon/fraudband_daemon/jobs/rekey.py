@@ -8,20 +8,18 @@ from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from fraudband.config import HOUR
-from fraudband.model import Model
-from fraudband.records.codecs.json_messages import ROW_NUMBER_FIELD, Decoded
+from fraudband.records.codecs.decoded import ROW_NUMBER_FIELD, Decoded
 from fraudband_daemon.kafka.port import BrokerError, Committed, Kafka, Message, Reader, Records
 from fraudband_daemon.kafka.reading import SLICE, retained
+from fraudband_daemon.lineup import Lineup
 from fraudband_daemon.messages.intake import Intake, UnreadableStreamError
 from fraudband_daemon.messages.outbox import dead_letters
 from fraudband_daemon.messages.tabulating import columns_of, encode_rows, time_values
 from fraudband_daemon.monitoring.health import Health
-from fraudband_daemon.monitoring.metrics import Metrics
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.state.recovery import check_expiry
+from fraudband_daemon.state.losses import check_expiry
 
 _MOST_WAITING = 4 * SLICE  # per partition
 
@@ -36,8 +34,7 @@ class _Waiting(NamedTuple):
 def rekey(
     kafka: Kafka,
     settings: Settings,
-    model: Model,
-    metrics: Metrics,
+    lineup: Lineup,
     health: Health,
     stop: threading.Event,
 ) -> None:
@@ -55,7 +52,7 @@ def rekey(
             done[partition] = max(at.offset, spans[partition].first)
         reader.assign(dict(done))
         merger = _Merger(
-            Intake(model, settings),
+            Intake(lineup, settings),
             settings,
             kafka.partition_count(settings.topics.rekeyed) or 1,
             list(spans),
@@ -82,7 +79,7 @@ def rekey(
                     source, {p: Committed(at) for p, at in done.items()}, group.group_metadata
                 )
                 for reason in filter(None, (item.reason for _, item in released)):
-                    metrics.dead_letters.labels(reason).inc()
+                    health.metrics.dead_letters.labels(reason).inc()
             reader.pause(merger.full())
 
 
@@ -108,10 +105,8 @@ class _Merger:
     def add(self, records: Records, kafka: Kafka) -> None:
         if not records:
             return
-        decoded, topics = (
-            self._intake.admit(records, kafka, self._topics.transactions),
-            self._topics,
-        )
+        topics = self._topics
+        decoded = self._intake.admit(records, kafka, topics.transactions).history
         letters = dead_letters(records, decoded.faults, topics.transactions, topics.dead_letters)
         readable = zip(decoded.batch.time.tolist(), self._messages(decoded), strict=True)
         for at, offset in enumerate(records.offsets.tolist()):
@@ -138,11 +133,16 @@ class _Merger:
         return released
 
     def _messages(self, decoded: Decoded) -> list[Message]:
-        columns = self._intake.columns
-        found: dict[str, pa.Array] = columns_of(decoded, columns, self._intake.tokenizer)
+        columns = self._intake.fields.core
+        found = columns_of(decoded, self._intake.fields, self._intake.tokenizer)
         fields = {
             name: column.to_pylist() for name, column in found.items() if name != columns.time
         }
+        # A field that cannot be read stays so, for the worker to judge by the model that is live.
+        for position, flaws in decoded.flaws.items():
+            row = int(np.searchsorted(decoded.positions, position))
+            for name in flaws.keys() & fields.keys():
+                fields[name][row] = [] if name in decoded.batch.keys else "unreadable"
         fields[columns.id or ROW_NUMBER_FIELD] = decoded.ids
         if columns.time:
             fields[columns.time] = time_values(decoded.batch.time)

@@ -15,14 +15,14 @@ from kafka.partitioner import murmur2
 
 from fraudband.files.dataset import Chunk, Dataset
 from fraudband.progress import SILENT, Progress
-from fraudband.records.codecs.json_messages import ROW_NUMBER_FIELD
+from fraudband.records.codecs.decoded import ROW_NUMBER_FIELD
 from fraudband.records.labels import Label
 from fraudband.records.tables import to_text
 from fraudband.records.values.times import format_time
 from fraudband_daemon.kafka.port import Kafka, Message
 from fraudband_daemon.messages.tabulating import encode_rows, scrubbed, time_values, tokens_of
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.state.recovery import check_secret
+from fraudband_daemon.state.losses import check_secret
 from fraudband_daemon.topics import ensure_topics
 
 

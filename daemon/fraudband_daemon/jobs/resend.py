@@ -11,6 +11,7 @@ from fraudband.config import DAY
 from fraudband.model import Model
 from fraudband_daemon.kafka.port import Committed, Kafka, Message, Span
 from fraudband_daemon.kafka.reading import read_spans, retained
+from fraudband_daemon.lineup import Lineup
 from fraudband_daemon.messages.intake import Intake
 from fraudband_daemon.messages.outbox import DeadLetter, dead_letters
 from fraudband_daemon.settings import Settings
@@ -20,7 +21,11 @@ _OFFSETS_LAST = 7 * DAY  # on a broker with default settings
 
 def resend(kafka: Kafka, settings: Settings, model: Model) -> Counter[str]:
     """Each letter is dealt with once. One still unreadable goes to the back of the topic."""
-    topic, intake, tally = settings.topics.dead_letters, Intake(model, settings), Counter[str]()
+    topic, intake, tally = (
+        settings.topics.dead_letters,
+        Intake(Lineup(model), settings),
+        Counter[str](),
+    )
     with (
         closing(kafka.writer(f"{settings.kafka.id_prefix}-resend")) as writer,
         closing(kafka.member(f"{settings.kafka.group}-resend", topic, join=False)) as group,
@@ -34,9 +39,7 @@ def resend(kafka: Kafka, settings: Settings, model: Model) -> Counter[str]:
         for records in read_spans(kafka, topic, waiting):
             # The group's offsets expire. Whatever is older may have been resent before they did.
             since = -np.inf if done else time.time() - _OFFSETS_LAST
-            recent = records.where(
-                np.array([records.timestamp(at) > since for at in range(len(records))])
-            )
+            recent = records.where(records.timestamps > since)
             letters = [
                 msgspec.json.decode(value or b"", type=DeadLetter) for value in recent.values
             ]
@@ -75,7 +78,7 @@ def _again(
         if found := records.where(
             np.isin(records.offsets << 16 | records.partitions, places[:, 1] << 16 | places[:, 0])
         ):
-            decoded = intake.read(found)
+            decoded = intake.read_scorable(found)
             messages += dead_letters(found, decoded.faults, source, topic)
             messages += (
                 Message(source, found.values[at], found.key(at), int(found.partitions[at]))

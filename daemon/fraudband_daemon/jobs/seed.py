@@ -19,9 +19,11 @@ from fraudband.records.values.times import format_time
 from fraudband_daemon.jobs.replay import java_hash, label_messages
 from fraudband_daemon.kafka.port import Committed, Kafka
 from fraudband_daemon.kafka.reading import retained, sample
+from fraudband_daemon.lineup import Lineup
 from fraudband_daemon.messages.intake import Intake
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.state.checkpoint import Checkpoint, SnapshotWriter, StateTopic
+from fraudband_daemon.state.checkpoint import Checkpoint
+from fraudband_daemon.state.topic import SnapshotWriter, StateTopic
 from fraudband_daemon.topics import ensure_topics
 
 PARTITIONERS: dict[str, Callable[[str], int]] = {
@@ -55,7 +57,7 @@ def seed(
     progress: Progress = SILENT,
 ) -> Seeded:
     """The group starts at the input's first record, so the file gives only what came before it."""
-    config, topic, intake = model.config, settings.scored_topic, Intake(model, settings)
+    config, topic, intake = model.config, settings.scored_topic, Intake(Lineup(model), settings)
     if not config.columns.card:
         raise FraudbandError("this model keeps no card history, so there is nothing to seed")
     ensure_topics(kafka, settings, config)
@@ -75,7 +77,7 @@ def seed(
         place = _placement(dataset, head, partitioner, settings.input.rekey)
         featurizer, state = Featurizer(config), StateTopic(kafka, settings)
         checkpoints = {
-            p: Checkpoint(config.columns.digest, intake.tokenizer.key_id, len(spans), None)
+            p: Checkpoint(model.fields.core, intake.tokenizer.key_id, len(spans), None)
             for p in spans
         }
         taken = done = labels = 0

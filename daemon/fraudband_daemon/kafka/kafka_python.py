@@ -5,7 +5,6 @@ import re
 import ssl
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from itertools import chain
 from operator import attrgetter
@@ -18,7 +17,7 @@ from kafka.admin import ConfigResource
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.structs import MemberState
 
-from fraudband_daemon.kafka.patience import HandshakeFailure, patiently
+from fraudband_daemon.kafka.patience import HandshakeFailure, in_time, patiently
 from fraudband_daemon.kafka.port import (
     MAX_POLL_INTERVAL_MS,
     NO_RECORDS,
@@ -112,18 +111,8 @@ class _Connection:
             raise BrokerError(f"Kafka at {address}: {cause}") from None
 
     def in_time(self, call: Callable[[], _Result]) -> _Result:
-        """For calls that take no timeout. One that overruns is left behind on its thread."""
-        outcome: Future[_Result] = Future()
-
-        def attempt() -> None:
-            try:
-                outcome.set_result(call())
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=attempt, daemon=True).start()
         with self.errors():
-            return outcome.result(self.timeout_ms / 1000)
+            return in_time(call, self.settings.timeout_seconds)
 
     def ask(self, call: Callable[[], _Result]) -> _Result:
         """For an admin call, which does no harm if it is made twice."""
@@ -227,7 +216,7 @@ class _Consumer:
             partitions.repeat(list(map(len, by_partition.values()))),
             np.fromiter(map(attrgetter("offset"), found), np.int64, len(found)),
             lambda at: found[at].key,
-            lambda at: found[at].timestamp / 1000,
+            lambda: map(attrgetter("timestamp"), found),
         )
 
     def seek(self, partition: int, offset: int) -> None:

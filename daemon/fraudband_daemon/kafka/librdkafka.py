@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import confluent_kafka as rd
@@ -11,7 +12,7 @@ import numpy as np
 from confluent_kafka import admin
 
 from fraudband.errors import FraudbandError
-from fraudband_daemon.kafka.patience import HandshakeFailure, patiently
+from fraudband_daemon.kafka.patience import HandshakeFailure, in_time, patiently
 from fraudband_daemon.kafka.port import (
     MAX_POLL_INTERVAL_MS,
     NO_RECORDS,
@@ -79,6 +80,9 @@ class _Connection:
     def errors(self) -> Iterator[None]:
         try:
             yield
+        except TimeoutError:
+            cause = self._handshake.cause or f"no answer in {self.settings.timeout}"
+            raise BrokerError(f"Kafka at {self.settings.bootstrap_servers}: {cause}") from None
         except (rd.KafkaException, SystemError) as raised:
             # A fatal error that is pending when a callback runs comes out inside a SystemError.
             failure: BaseException | None = raised
@@ -183,8 +187,6 @@ class Librdkafka:
             with self._connection.errors():
                 try:
                     return call()
-                except TimeoutError:
-                    raise rd.KafkaException(rd.KafkaError(rd.KafkaError._TIMED_OUT)) from None
                 finally:
                     self._admin.poll(0)  # delivers log lines and connection errors
 
@@ -210,7 +212,7 @@ class _Consumer:
             np.fromiter(map(rd.Message.partition, found), np.int32, len(found)),
             np.fromiter(map(rd.Message.offset, found), np.int64, len(found)),
             lambda at: found[at].key(),
-            lambda at: found[at].timestamp()[1] / 1000,
+            lambda: map(itemgetter(1), map(rd.Message.timestamp, found)),
         )
 
     def close(self) -> None:
@@ -340,9 +342,15 @@ class _Writer:
         if group_metadata is None:
             raise BrokerError("this worker is not a member of its group")
         places = [rd.TopicPartition(topic, at, *committed) for at, committed in offsets.items()]
+        producer = self._producer
+
+        def finish() -> None:
+            # While it cannot find the group's coordinator, this ignores its timeout.
+            producer.send_offsets_to_transaction(places, group_metadata, self._timeout)
+            producer.commit_transaction(self._timeout)
+
         with self._connection.errors():
-            self._producer.send_offsets_to_transaction(places, group_metadata, self._timeout)
-            self._producer.commit_transaction(self._timeout)
+            in_time(finish, self._timeout)
 
     def close(self) -> None:
         with suppress(FraudbandError), self._connection.errors():

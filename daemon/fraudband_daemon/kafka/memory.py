@@ -22,7 +22,7 @@ class _Transaction:
 class _Entry(NamedTuple):
     key: bytes | None
     value: bytes | None
-    timestamp: float
+    timestamp: int  # in milliseconds
     transaction: _Transaction
 
 
@@ -117,7 +117,7 @@ class _Reader:
             np.array([partition for partition, _, _ in found], np.int32),
             np.array([offset for _, offset, _ in found], np.int64),
             lambda at: found[at][2].key,
-            lambda at: found[at][2].timestamp,
+            lambda: (entry.timestamp for _, _, entry in found),
         )
 
     def position(self, partition: int) -> int:
@@ -209,7 +209,7 @@ class _Writer:
         self.send(messages)
 
     def send(self, messages: Sequence[Message]) -> int:
-        offset, now = -1, time.time()
+        offset, now = -1, round(1000 * time.time())
         with self._broker.changed:
             self._refuse_if_fenced()
             for topic, value, key, partition in messages:

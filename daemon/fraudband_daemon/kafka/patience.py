@@ -1,7 +1,9 @@
-"""What the drivers share in waiting for a broker: trying again, and saying why it failed."""
+"""What the drivers share in waiting for a broker: deadlines, tries, and why it failed."""
 
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TypeVar
 
 from fraudband_daemon.kafka.port import BrokerError
@@ -20,6 +22,20 @@ def patiently(call: Callable[[], _Result], timeout: float) -> _Result:
             if time.monotonic() + _PAUSE > deadline:
                 raise
         time.sleep(_PAUSE)
+
+
+def in_time(call: Callable[[], _Result], timeout: float) -> _Result:
+    """For a call that takes no timeout, or ignores it. One that overruns is left on its thread."""
+    outcome: Future[_Result] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    return outcome.result(timeout)
 
 
 class HandshakeFailure:

@@ -3,14 +3,14 @@
 Every call gives up after `kafka.timeout` with a BrokerError. Readers see committed records only.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fraudband.arrays import I32, I64, Array
+from fraudband.arrays import F64, I32, I64, Array
 from fraudband.errors import FraudbandError
 
 MAX_POLL_INTERVAL_MS = 1_800_000  # a member does not poll while it restores
@@ -44,13 +44,13 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Records:
-    """Records of one topic, by column. Keys and timestamps are rarely needed, so are fetched."""
+    """Records of one topic, by column. Keys and timestamps are fetched only if they are needed."""
 
     values: Sequence[bytes | None]
     partitions: I32
     offsets: I64
     key: Callable[[int], bytes | None]
-    timestamp: Callable[[int], float]  # seconds since 1970
+    fetch_timestamps: Callable[[], Iterable[int]]  # in milliseconds; negative where there is none
 
     def __len__(self) -> int:
         return len(self.values)
@@ -64,8 +64,13 @@ class Records:
             self.partitions[rows],
             self.offsets[rows],
             lambda at: self.key(rows[at]),
-            lambda at: self.timestamp(rows[at]),
+            lambda: np.fromiter(self.fetch_timestamps(), np.int64)[rows],
         )
+
+    @cached_property
+    def timestamps(self) -> F64:
+        """Seconds since 1970."""
+        return np.fromiter(self.fetch_timestamps(), np.int64, len(self)) / 1000
 
     @cached_property
     def spans(self) -> dict[int, Span]:
@@ -78,7 +83,7 @@ class Records:
         return {partition: Span(firsts[partition], last + 1) for partition, last in lasts.items()}
 
 
-NO_RECORDS = Records([], np.empty(0, np.int32), np.empty(0, np.int64), lambda _: None, lambda _: 0)
+NO_RECORDS = Records([], np.empty(0, np.int32), np.empty(0, np.int64), lambda _: None, list)
 
 
 @dataclass

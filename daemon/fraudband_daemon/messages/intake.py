@@ -1,18 +1,20 @@
 """From Kafka records to a batch, and the checks on a stream as a whole."""
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 
 from fraudband.config import seconds
 from fraudband.errors import FraudbandError
-from fraudband.model import Model
 from fraudband.records.batch import Fault
-from fraudband.records.codecs.json_messages import Decoded, MessageDecoder
+from fraudband.records.codecs.decoded import Decoded
+from fraudband.records.codecs.json_messages import MessageDecoder
 from fraudband.records.tokens import Tokenizer
 from fraudband.records.values.text import Text
 from fraudband_daemon.kafka.port import Kafka, Records
 from fraudband_daemon.kafka.reading import sample
+from fraudband_daemon.lineup import Lineup
 from fraudband_daemon.settings import Settings
 
 _FEWEST_UNREADABLE, _UNREADABLE_MEMORY = 100, 200
@@ -23,40 +25,44 @@ class UnreadableStreamError(FraudbandError):
     """Most of the input cannot be read, so it is left where it is."""
 
 
+class Admitted(NamedTuple):
+    history: Decoded  # what enters card history
+    scored: Decoded  # the same, less any whose other fields the live model cannot use
+
+
 class Intake:
-    def __init__(self, model: Model, settings: Settings, lenient: bool = False) -> None:
-        self.columns, self._settings = model.config.columns, settings
-        self.tokenizer = settings.tokenizer(self.columns)
-        self._decoder = MessageDecoder(
-            self.columns,
-            self.tokenizer,
-            self.columns.numeric if lenient else model.metadata.optional_numbers,
-        )
+    """Whether a message enters history depends on its own record, not on a model or a batch."""
+
+    def __init__(self, lineup: Lineup, settings: Settings) -> None:
+        self.fields, self._settings = lineup.fields, settings
+        self.tokenizer = settings.tokenizer(lineup.live.config.columns)
+        self._needed = lineup.live.columns_read
+        self._decoder = MessageDecoder(self.fields, self.tokenizer)
         self._lead = seconds(settings.input.max_clock_lead)
         self._mended_until = 0.0
         self._unreadable = _RecentShare(_UNREADABLE_MEMORY)
 
     def read(self, records: Records) -> Decoded:
+        """The messages that enter history."""
         decoded = self._decoder.decode(records.values)
-        times = decoded.batch.time
-        # Fetching every record's timestamp is slow, so ask only for those that could be ahead.
-        early = min(records.timestamp(0), records.timestamp(len(records) - 1)) + self._lead / 2
-        ahead = [
-            row
-            for row in np.flatnonzero(times > early).tolist()
-            if times[row] > records.timestamp(decoded.positions[row]) + self._lead
-        ]
-        if not ahead:
+        if not self.fields.core.time:
+            return decoded
+        stamped = records.timestamps[decoded.positions]
+        ahead = np.flatnonzero((decoded.batch.time > stamped + self._lead) & (stamped >= 0))
+        if not len(ahead):
             return decoded
         lead = self._settings.input.max_clock_lead
-        fault = Fault(
-            "future_time", f"{self.columns.time!r} is over {lead} ahead of the Kafka record"
-        )
-        return decoded.without(dict.fromkeys(ahead, fault))
+        detail = f"{self.fields.core.time!r} is over {lead} ahead of the Kafka record"
+        return decoded.without(dict.fromkeys(ahead.tolist(), Fault("future_time", detail)))
 
-    def admit(self, records: Records, kafka: Kafka, topic: str) -> Decoded:
-        """As `read`, but refuses where dead letters would amount to discarding the stream."""
-        decoded = self.read(records)
+    def read_scorable(self, records: Records) -> Decoded:
+        """Those that the live model can score."""
+        return self.read(records).needing(self._needed)
+
+    def admit(self, records: Records, kafka: Kafka, topic: str) -> Admitted:
+        """Both at once. Refuses where dead letters would amount to discarding the stream."""
+        history = self.read(records)
+        decoded = history.needing(self._needed)
         bad, total = self._unreadable.with_more(len(decoded.faults), len(records))
         if (
             decoded.faults
@@ -77,13 +83,13 @@ class Intake:
                 "dead-letter it"
             )
         self._unreadable.add(len(decoded.faults), len(records))
-        return decoded
+        return Admitted(history, decoded)
 
     def _is_mended(self, kafka: Kafka, topic: str) -> bool:
         """Whether the newest messages can be read, so that the others are a stretch and no more."""
         if time.monotonic() > self._mended_until:
             newest = list(sample(kafka, topic, _UNREADABLE_MEMORY, newest=True))
-            bad = sum(len(self.read(records).faults) for records in newest)
+            bad = sum(len(self.read_scorable(records).faults) for records in newest)
             if bad >= self._settings.input.max_unreadable_share * sum(map(len, newest)) / 2:
                 return False
             self._mended_until = time.monotonic() + 10

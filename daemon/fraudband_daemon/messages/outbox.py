@@ -11,13 +11,12 @@ from fraudband.decision.threshold import Outcome
 from fraudband.engine import Decisions
 from fraudband.model import Model
 from fraudband.model.reasons import Explainer
-from fraudband.records.batch import Fault
-from fraudband.records.codecs.json_messages import Decoded
+from fraudband.records.batch import Batch, Fault
+from fraudband.records.codecs.decoded import Decoded
 from fraudband.records.tokens import last_four
 from fraudband.records.values.times import format_time
 from fraudband_daemon.decisions import Pack
 from fraudband_daemon.kafka.port import Message, Records
-from fraudband_daemon.messages.intake import Intake
 from fraudband_daemon.monitoring.metrics import Metrics
 from fraudband_daemon.settings import Settings
 
@@ -57,8 +56,10 @@ def transaction_ids(
 
 
 class Outbox:
-    def __init__(self, model: Model, intake: Intake, settings: Settings) -> None:
-        self._model, self._explainer, self._intake = model, Explainer(model), intake
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self._model, self._explainer = model, Explainer(model)
+        self._columns = model.config.columns
+        self._tokenizer = settings.tokenizer(self._columns)
         self._topics, self._source = settings.topics, settings.scored_topic
         self.clear()
 
@@ -66,6 +67,7 @@ class Outbox:
         self._messages: list[Message] = []
         self._outcomes, self._repeats = np.zeros(len(Outcome), np.int64), 0
         self._faults: Counter[str] = Counter()
+        self._missing: Counter[str] = Counter()
 
     def add(self, records: Records, decoded: Decoded, decisions: Decisions) -> None:
         self._messages += dead_letters(
@@ -74,7 +76,8 @@ class Outbox:
         self._faults.update(fault.reason for fault in decoded.faults.values())
         if not decoded.batch.size:
             return
-        ids = transaction_ids(records, decoded, self._source, bool(self._intake.columns.id))
+        self._count_missing(decoded.batch)
+        ids = transaction_ids(records, decoded, self._source, bool(self._columns.id))
         places = (records.partitions[decoded.positions], records.offsets[decoded.positions])
         pack = Pack(
             self._model.version,
@@ -102,7 +105,17 @@ class Outbox:
             )
         for reason, count in self._faults.items():
             metrics.dead_letters.labels(reason).inc(count)
+        for field, count in self._missing.items():
+            metrics.missing_values.labels(field).inc(count)
         metrics.repeats.inc(self._repeats)
+
+    def _count_missing(self, batch: Batch) -> None:
+        for name in self._columns.keyed:
+            if missing := batch.size - int(np.count_nonzero(batch.keys[name])):
+                self._missing[name] += missing
+        if (blank := np.isnan(batch.numeric)).any():
+            counts = dict(zip(batch.numeric_names, blank.sum(axis=0).tolist(), strict=True))
+            self._missing.update({name: counts[name] for name in self._columns.numeric})
 
     def _alerts(self, decoded: Decoded, decisions: Decisions, ids: list[Any]) -> Iterator[Message]:
         rows, flagged = np.flatnonzero(decisions.outcome), np.flatnonzero(decisions.flagged)
@@ -131,15 +144,13 @@ class Outbox:
             )
 
     def _facts(self, decoded: Decoded, row: int) -> dict[str, Any]:
-        columns, batch, facts = self._intake.columns, decoded.batch, dict[str, Any]()
+        columns, batch, facts = self._columns, decoded.batch, dict[str, Any]()
         if columns.time:
             facts["time"] = format_time(batch.time[row])
         if columns.amount:
             facts["amount"] = float(batch.amount[row])
-        tokenizer, card = (
-            self._intake.tokenizer,
-            decoded.text[columns.card].at(row) if columns.card else "",
-        )
+        tokenizer = self._tokenizer
+        card = decoded.text[columns.card].at(row) if columns.card else ""
         if columns.card:
             token = tokenizer.token(card, int(batch.card[row]))
             facts |= {"card": token, "last4": last_four(token)}

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fraudband.arrays import F64, U64
-from fraudband.config import Columns
 from fraudband.errors import CARD_LIKE
-from fraudband.records.codecs.json_messages import Decoded
+from fraudband.records.codecs.decoded import Decoded
+from fraudband.records.fields import Fields
 from fraudband.records.tables import from_text
 from fraudband.records.tokens import Tokenizer
 from fraudband.records.values.text import Text
@@ -24,25 +24,22 @@ def tokens_of(cards: pa.Array, keys: U64, tokenizer: Tokenizer) -> pa.Array:
     return pa.array(list(map(tokenizer.token, texts, distinct.tolist())), pa.string()).take(places)
 
 
-def columns_of(decoded: Decoded, columns: Columns, tokenizer: Tokenizer) -> dict[str, pa.Array]:
-    """All configured fields but the id."""
-    batch, cards = decoded.batch, decoded.text.get(columns.card or "")
-    found = {
-        name: scrubbed(from_text(decoded.text[name]), cards, tokenizer) for name in columns.keyed
-    }
-    found |= {
-        name: pa.array(batch.numeric[:, at], from_pandas=True)
-        for at, name in enumerate(columns.numeric)
-    }
-    if columns.time:
-        found[columns.time] = timestamps(batch.time)
-    if columns.amount:
-        found[columns.amount] = pa.array(batch.amount)
-    if columns.card:
-        found[columns.card] = tokens_of(
-            from_text(decoded.text[columns.card]), batch.card, tokenizer
-        )
-    return {name: found[name] for name in columns.inputs if name in found}
+def columns_of(decoded: Decoded, fields: Fields, tokenizer: Tokenizer) -> dict[str, pa.Array]:
+    """All fields but the id. What could not be read is null."""
+    batch, core, found = decoded.batch, fields.core, {}
+    cards = decoded.text[core.card] if core.card else None
+    if core.time:
+        found[core.time] = timestamps(batch.time)
+    if core.amount:
+        found[core.amount] = pa.array(batch.amount)
+    if core.card:
+        found[core.card] = tokens_of(from_text(decoded.text[core.card]), batch.card, tokenizer)
+    for name in fields.keyed:
+        values = pc.if_else(batch.keys[name] == 0, None, from_text(decoded.text[name]))
+        found[name] = scrubbed(values, cards, tokenizer)
+    for place, name in enumerate(fields.numeric):
+        found.setdefault(name, pa.array(batch.numeric[:, place], from_pandas=True))
+    return found
 
 
 def scrubbed(values: pa.Array, cards: Text | None, tokenizer: Tokenizer) -> pa.Array:

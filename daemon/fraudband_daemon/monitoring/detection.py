@@ -10,7 +10,8 @@ import msgspec
 import numpy as np
 
 from fraudband.arrays import F64
-from fraudband.config import DAY, Config
+from fraudband.config import DAY
+from fraudband.model import Model
 from fraudband.records.labels import read_labels
 from fraudband.records.reports import Report
 from fraudband.records.values.text import Text
@@ -91,8 +92,9 @@ class Ledger:
 
 
 def measure_detection(
-    kafka: Kafka, settings: Settings, config: Config, metrics: Metrics, stop: threading.Event
+    kafka: Kafka, settings: Settings, model: Model, metrics: Metrics, stop: threading.Event
 ) -> None:
+    config, counts_seconds = model.config, model.fields.counts_seconds
     assert config.labels
     ledger, tokenizer = Ledger(config.labels.maturity_seconds), settings.tokenizer(config.columns)
     try:
@@ -104,7 +106,8 @@ def measure_detection(
                 for records in alerts.catch_up():
                     _add_alerts(ledger, records)
                 for records in labels.catch_up():
-                    for report in read_labels(records.values, config, tokenizer).reports:
+                    read = read_labels(records.values, config, tokenizer, counts_seconds)
+                    for report in read.reports:
                         ledger.add_label(report)
                 _export(ledger, metrics)
                 stop.wait(_EVERY)
@@ -122,7 +125,7 @@ def _add_alerts(ledger: Ledger, records: Records) -> None:
         with suppress(msgspec.DecodeError):  # not ours, or from a model without a time column
             alerts.append(_DECODE(value))
     ids = Text.of(alert.id for alert in alerts).keys()
-    times = read_times(np.full(len(alerts), np.nan), Text.of(alert.time for alert in alerts))
+    times = read_times(Text.of(alert.time for alert in alerts)).values
     for id_, time in zip(ids.tolist(), times.tolist(), strict=True):
         if not math.isnan(time):
             ledger.add_alert(id_, time)

@@ -18,8 +18,9 @@ _STUCK_AFTER = 300.0  # seconds
 
 class Health:
     def __init__(self, metrics: Metrics) -> None:
+        self.metrics = metrics
         self.problem: str | None = "starting"
-        self.held: str | None = None  # why input is being left unread
+        self.held: str | None = None  # why re-keying leaves input unread
         self.beat()
         metrics.ready.set_function(lambda: self.unready is None)
 
@@ -36,11 +37,11 @@ class Health:
 
 
 @contextmanager
-def serving(settings: MetricsSettings, metrics: Metrics, health: Health) -> Iterator[int]:
+def serving(settings: MetricsSettings, health: Health) -> Iterator[int]:
     """Serve in the background, and give the port."""
 
     class Handler(MetricsHandler):
-        registry = metrics.registry
+        registry = health.metrics.registry
         timeout = 10
 
         def do_GET(self) -> None:

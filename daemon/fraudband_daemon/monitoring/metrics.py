@@ -65,6 +65,11 @@ class Metrics:
             "When the newest label was published; 0 if none was.",
             "topic",
         )
+        self.missing_values = counter(
+            "missing_values",
+            "Transactions scored with an entity, category or number blank.",
+            "field",
+        )
         self.score_drift = gauge("score_drift_psi", "Population stability index of the score.")
         self.feature_drift = gauge(
             "feature_drift_psi", "Population stability index of each feature.", "feature"

@@ -1,26 +1,21 @@
-"""What is kept in Kafka so that any worker can take over a partition.
+"""The checkpoint that each committed offset carries as its metadata.
 
-Each committed offset carries a Checkpoint, which points into the state topic: at a snapshot of the
-partition's cards, and at the threshold of the worker that committed it.
+It points into the state topic: at a snapshot of the partition's cards, and at the threshold of the
+worker that committed it.
 """
 
-import time
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from typing import Any
 
-import lz4.frame
 import msgspec
 
-from fraudband.errors import FraudbandError
-from fraudband.features.cards import CardTable
-from fraudband_daemon.kafka.port import MAX_RECORD_BYTES, Kafka, Message, Span, Writer
-from fraudband_daemon.kafka.reading import read_spans
-from fraudband_daemon.settings import Settings
+from fraudband.formats import check_version
+from fraudband.records.fields import CoreFields
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
-class Snapshot(msgspec.Struct):
+class Snapshot(msgspec.Struct, omit_defaults=True):
     id: str
     slot: int  # 0 or 1: the next snapshot is written to the other, under other keys
     offset: int  # in the input; the snapshot holds all before it
@@ -29,6 +24,7 @@ class Snapshot(msgspec.Struct):
     first: int = -1
     last: int = -1
     chunks: int = 0
+    format_1_columns: str | None = None  # their digest, if its rows do not describe themselves
 
 
 class ThresholdPlace(msgspec.Struct):
@@ -38,15 +34,18 @@ class ThresholdPlace(msgspec.Struct):
 
 
 class Checkpoint(msgspec.Struct):
-    columns: str
+    """A partition's history is its snapshot, and then its input up to the committed offset."""
+
+    core: CoreFields | None  # None where format 1 did not say
     key_id: str
     partitions: int
     origin: int | None  # replaying the input from here gives the history; None if it was seeded
     snapshot: Snapshot | None = None
-    stored: list[int] = msgspec.field(
-        default_factory=lambda: [0, 0]
-    )  # chunks under each slot's keys, in use or not
+    # How many chunks lie under each slot's keys, in use or not.
+    stored: list[int] = msgspec.field(default_factory=lambda: [0, 0])
     threshold: ThresholdPlace | None = None
+    # By `part_code`, the offset at which each part of the cards' state that is new started cold.
+    added: dict[str, int] = {}
     format: int = FORMAT_VERSION
 
     def encode(self) -> str:
@@ -56,154 +55,18 @@ class Checkpoint(msgspec.Struct):
     def decode(cls, text: str) -> "Checkpoint | None":
         """None where the offset was set by something else, such as a reset by hand."""
         try:
-            version = msgspec.json.decode(text, type=_Versioned).format
+            stored = msgspec.json.decode(text, type=dict[str, Any])
         except msgspec.DecodeError:
             return None
-        if version != FORMAT_VERSION:
-            raise FraudbandError(
-                "this group's state is in a newer format than this release reads; upgrade"
-            )
-        return msgspec.json.decode(text, type=cls)
+        if "format" not in stored:
+            return None
+        if check_version(stored["format"], FORMAT_VERSION, "this group's state") == 1:
+            if stored["snapshot"]:
+                stored["snapshot"]["format_1_columns"] = stored["columns"]
+            stored |= {"core": None, "format": FORMAT_VERSION}
+        return msgspec.convert(stored, cls)
 
 
-class _Versioned(msgspec.Struct):
-    format: int
-
-
-class ThresholdRecord(msgspec.Struct):
-    model: str
-    band: str
-    state: bytes
-
-
-class StateTopic:
-    def __init__(self, kafka: Kafka, settings: Settings) -> None:
-        self._kafka, self._name, self._group = kafka, settings.topics.state, settings.kafka.group
-        self._partitions = kafka.partition_count(self._name) or 1
-
-    def threshold_message(self, input_partition: int, record: ThresholdRecord) -> Message:
-        key = f"{self._group}/{input_partition}/threshold".encode()
-        return Message(
-            self._name, msgspec.msgpack.encode(record), key, self.partition_for(input_partition)
-        )
-
-    def read_threshold(self, place: ThresholdPlace) -> ThresholdRecord | None:
-        span = {place.partition: Span(place.offset, place.offset + 1)}
-        for records in list(read_spans(self._kafka, self._name, self._readable(span))):
-            try:
-                return msgspec.msgpack.decode(records.values[0] or b"", type=ThresholdRecord)
-            except msgspec.DecodeError:
-                return None
-        return None
-
-    def partition_for(self, input_partition: int) -> int:
-        return input_partition % self._partitions
-
-    def chunk_message(
-        self, input_partition: int, slot: int, number: int, value: bytes | None
-    ) -> Message:
-        key = f"{self._group}/{input_partition}/{slot}/{number}".encode()
-        return Message(self._name, value, key, self.partition_for(input_partition))
-
-    def load(self, snapshots: Mapping[int, Snapshot], cards: CardTable) -> set[int]:
-        """Load each input partition's snapshot, and return those that were not there whole."""
-        spans: dict[int, Span] = {}
-        for snapshot in snapshots.values():
-            first, end = spans.get(snapshot.partition, (snapshot.first, 0))
-            spans[snapshot.partition] = Span(
-                min(first, snapshot.first), max(end, snapshot.last + 1)
-            )
-        missing = {s.id.encode(): set(range(s.chunks)) for s in snapshots.values()}
-        for records in read_spans(self._kafka, self._name, self._readable(spans)):
-            for id_, number, rows in _chunks(records.values, missing):
-                cards.load(rows)
-                missing[id_].remove(number)
-        broken = {partition for partition, s in snapshots.items() if missing[s.id.encode()]}
-        cards.drop(broken)
-        return broken
-
-    def _readable(self, spans: Mapping[int, Span]) -> dict[int, Span]:
-        """A topic that was deleted and made again may no longer reach as far."""
-        partitions = [partition for partition in spans if partition < self._partitions]
-        ends = self._kafka.end_offsets(self._name, partitions, committed=False)
-        return {p: Span(spans[p].first, min(spans[p].end, ends[p])) for p in partitions}
-
-
-_ID_LENGTH = 12
-
-
-def _chunks(
-    values: Sequence[bytes | None], wanted: Mapping[bytes, set[int]]
-) -> Iterator[tuple[bytes, int, bytes]]:
-    for value in filter(None, values):
-        id_, number = value[:_ID_LENGTH], int.from_bytes(value[_ID_LENGTH : _ID_LENGTH + 4])
-        if number in wanted.get(id_, ()):
-            try:
-                rows = lz4.frame.decompress(value[_ID_LENGTH + 4 :])
-            except RuntimeError:  # how lz4 reports a failed checksum
-                continue
-            yield id_, number, rows
-
-
-class SnapshotWriter:
-    """Writes one partition's snapshot, a few chunks in each of several Kafka transactions.
-
-    The checkpoint changes in the same Kafka transactions. So a zombie's chunks are aborted with the rest
-    of its work, and the checkpoint always says which chunks there are to clear away.
-    """
-
-    def __init__(
-        self,
-        state: StateTopic,
-        cards: CardTable,
-        partition: int,
-        checkpoint: Checkpoint,
-        offset: int,
-    ) -> None:
-        self.partition, self._state, self._cards, self._checkpoint = (
-            partition,
-            state,
-            cards,
-            checkpoint,
-        )
-        slot = 1 - checkpoint.snapshot.slot if checkpoint.snapshot else 0
-        id_, place = "s" + uuid.uuid4().hex[: _ID_LENGTH - 1], state.partition_for(partition)
-        self._snapshot = Snapshot(id_, slot, offset, time.time(), place)
-        # lz4 can add a little to what it cannot compress.
-        self._rows = int(0.99 * MAX_RECORD_BYTES) // cards.row_bytes
-        cards.begin_snapshot(partition)
-
-    def write(self, writer: Writer, most_chunks: int) -> bool:
-        """Send some more, and return whether the checkpoint now points at the finished snapshot."""
-        snapshot, checkpoint = self._snapshot, self._checkpoint
-        for step in range(1, most_chunks + 1):
-            rows = self._cards.continue_snapshot(self._rows)
-            packed = lz4.frame.compress(rows, content_checksum=True)
-            value = snapshot.id.encode() + snapshot.chunks.to_bytes(4) + packed
-            chunk = self._state.chunk_message(self.partition, snapshot.slot, snapshot.chunks, value)
-            is_last = len(rows) < self._rows * self._cards.row_bytes
-            # Only the two ends' offsets are needed. The rest travel while the next is packed.
-            if is_last or not snapshot.chunks or step == most_chunks:
-                snapshot.last = writer.send([chunk])
-            else:
-                writer.queue([chunk])
-            snapshot.first = snapshot.first if snapshot.chunks else snapshot.last
-            snapshot.chunks += 1
-            checkpoint.stored[snapshot.slot] = max(
-                checkpoint.stored[snapshot.slot], snapshot.chunks
-            )
-            if is_last:
-                self._finish(writer)
-                return True
-        return False
-
-    def _finish(self, writer: Writer) -> None:
-        snapshot, checkpoint = self._snapshot, self._checkpoint
-        in_use = [snapshot.chunks if slot == snapshot.slot else 0 for slot in (0, 1)]
-        tombstones = [
-            self._state.chunk_message(self.partition, slot, number, None)
-            for slot in (0, 1)
-            for number in range(in_use[slot], checkpoint.stored[slot])
-        ]
-        writer.send(tombstones)
-        checkpoint.snapshot, checkpoint.stored = snapshot, in_use
+def part_code(name: str) -> str:
+    """A short stand-in, since a broker takes only 4 kB of metadata with an offset."""
+    return f"{zlib.crc32(name.encode()):08x}"

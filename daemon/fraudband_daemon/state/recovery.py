@@ -3,61 +3,22 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from fraudband.config import Columns
-from fraudband.engine import Engine
-from fraudband.errors import FraudbandError
-from fraudband.records.tokens import Tokenizer
+from fraudband.features.featurizer import Featurizer
+from fraudband.records.fields import CoreFields
+from fraudband.storage.format_1 import columns_digest
 from fraudband_daemon.kafka.port import BrokerError, Committed, Kafka, Span
-from fraudband_daemon.kafka.reading import all_partitions, read_spans
+from fraudband_daemon.kafka.reading import read_spans
 from fraudband_daemon.messages.intake import Intake
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.state.checkpoint import Checkpoint, StateTopic
+from fraudband_daemon.state.checkpoint import Checkpoint, part_code
+from fraudband_daemon.state.losses import OTHER_SECRET, check_expiry, refuse_unless_loss_accepted
+from fraudband_daemon.state.topic import StateTopic
 
 log = logging.getLogger(__name__)
-
-_OTHER_SECRET = "FRAUDBAND_SECRET is not the one that this group's cards were stored under"
-
-
-def refuse_unless_loss_accepted(settings: Settings, cause: str) -> None:
-    """Refuse to go on without something, unless the user has said to."""
-    if not settings.state.accept_loss:
-        raise FraudbandError(
-            f"{cause}; undo that, start afresh with `fraudband seed` and a new group, or set "
-            "FRAUDBAND_STATE__ACCEPT_LOSS=true to go on without what is lost"
-        )
-    log.warning("%s; going on without what is lost", cause)
-
-
-def check_expiry(settings: Settings, topic: str, partition: int, needed: int, first: int) -> None:
-    # One offset is let pass, as a transactional producer's last marker takes it.
-    if first > needed + 1:
-        refuse_unless_loss_accepted(
-            settings,
-            f"partition {partition} of {topic} expired up to offset {first}, but is needed "
-            f"from {needed}",
-        )
-
-
-def committed_checkpoints(kafka: Kafka, settings: Settings) -> list[Checkpoint | None]:
-    """One for each of the group's committed offsets, read without joining it."""
-    if not (partitions := all_partitions(kafka, topic := settings.scored_topic)):
-        return []
-    with closing(kafka.member(settings.kafka.group, topic, join=False)) as group:
-        return [Checkpoint.decode(at.metadata) for at in group.committed(partitions).values()]
-
-
-def has_other_secret(checkpoints: Iterable[Checkpoint | None], tokenizer: Tokenizer) -> bool:
-    return any(checkpoint and checkpoint.key_id != tokenizer.key_id for checkpoint in checkpoints)
-
-
-def check_secret(kafka: Kafka, settings: Settings, columns: Columns) -> None:
-    """For whatever publishes tokens beside the daemon, which could not read another secret's."""
-    tokenizer = settings.tokenizer(columns)
-    if columns.card and has_other_secret(committed_checkpoints(kafka, settings), tokenizer):
-        refuse_unless_loss_accepted(settings, _OTHER_SECRET)
 
 
 @dataclass
@@ -73,11 +34,27 @@ class Partition:
         snapshot = self.checkpoint.snapshot
         return self.position - (snapshot.offset if snapshot else self.checkpoint.origin or 0)
 
+    @property
+    def has_old_snapshot(self) -> bool:
+        """One that only the model it was written under can open, and so is replaced at once."""
+        snapshot = self.checkpoint.snapshot
+        return bool(snapshot and snapshot.format_1_columns)
+
 
 class Restorer:
-    def __init__(self, kafka: Kafka, settings: Settings, engine: Engine, state: StateTopic) -> None:
-        self._kafka, self._settings, self._engine, self._state = kafka, settings, engine, state
+    def __init__(
+        self,
+        kafka: Kafka,
+        settings: Settings,
+        featurizer: Featurizer,
+        state: StateTopic,
+        known_columns: Callable[[], Iterable[Columns]],
+    ) -> None:
+        """`known_columns` are those of any model that may have written a snapshot of format 1."""
+        self._kafka, self._settings, self._state = kafka, settings, state
+        self._featurizer, self._known_columns = featurizer, known_columns
         self._topic = settings.scored_topic
+        self._by_digest: dict[str, Columns] = {}
 
     def restore(
         self,
@@ -87,87 +64,111 @@ class Restorer:
         beat: Callable[[], None],
     ) -> dict[int, Partition]:
         """Load snapshots, then replay the input in silence up to the committed offsets."""
-        cards, count = self._engine.featurizer.cards, self._kafka.partition_count(self._topic) or 0
+        count, core = self._kafka.partition_count(self._topic) or 0, intake.fields.core
         firsts = self._kafka.first_offsets(self._topic, wanted)
         ends = self._kafka.end_offsets(self._topic, wanted, committed=False)
         restored = {}
         for number in wanted:
-            fresh = Checkpoint(
-                intake.columns.digest, intake.tokenizer.key_id, count, firsts[number]
-            )
+            fresh = Checkpoint(core, intake.tokenizer.key_id, count, firsts[number])
             at = committed.get(number, Committed(firsts[number], fresh.encode()))
             if at.offset > ends[number]:
-                refuse_unless_loss_accepted(
-                    self._settings,
-                    f"{self._name(number)} is shorter than what was scored, so was made anew",
+                self._require_consent(
+                    f"{self._name(number)} is shorter than what was scored, so was made anew"
                 )
                 at = Committed(firsts[number], fresh.encode())
             check_expiry(self._settings, self._topic, number, at.offset, firsts[number])
             checkpoint = (
                 self._fitting_checkpoint(number, at, fresh)
-                if intake.columns.card
-                else Checkpoint.decode(at.metadata)
+                if core.card
+                else Checkpoint.decode(at.metadata) or fresh
             )
-            restored[number] = Partition(
-                checkpoint or fresh, max(at.offset, firsts[number]), time.time()
-            )
-        if not intake.columns.card:
+            restored[number] = Partition(checkpoint, max(at.offset, firsts[number]), time.time())
+        if not core.card:
             return restored
 
-        snapshots = {
-            number: p.checkpoint.snapshot for number, p in restored.items() if p.checkpoint.snapshot
-        }
-        for number in self._state.load(snapshots, cards):
-            self._rebuild(
-                number, restored[number].checkpoint, firsts[number], "has a damaged snapshot"
-            )
+        snapshots = {n: p.checkpoint.snapshot for n, p in restored.items() if p.checkpoint.snapshot}
+        for number in self._state.load(snapshots, self._featurizer.cards, self._by_digest):
+            checkpoint = restored[number].checkpoint
+            self._rebuild(number, checkpoint, firsts[number], "has a damaged snapshot")
         spans = {n: self._to_replay(n, partition, firsts[n]) for n, partition in restored.items()}
-        for records in read_spans(self._kafka, self._topic, spans):
-            beat()
-            decoded = intake.read(records)
-            self._engine.featurizer.advance(decoded.batch, records.partitions[decoded.positions])
+        self._replay(spans, restored, intake, beat)
         return restored
 
     def check_partition_count(self, known: set[int]) -> None:
         count = self._kafka.partition_count(self._topic)
         if known - {count}:
-            refuse_unless_loss_accepted(self._settings, self._recount(min(known), count))
+            self._require_consent(self._recount(min(known), count))
             raise BrokerError(f"topic {self._topic} has changed its number of partitions")
+
+    def _replay(
+        self,
+        spans: Mapping[int, Span],
+        restored: Mapping[int, Partition],
+        intake: Intake,
+        beat: Callable[[], None],
+    ) -> None:
+        """In stages, so that a part that was added starts cold just where it did."""
+        cards, reached = self._featurizer.cards, {n: span.first for n, span in spans.items()}
+        stops = [
+            [(n, at) for at in sorted({*restored[n].checkpoint.added.values(), span.end})]
+            for n, span in spans.items()
+        ]
+        for stage in zip_longest(*stops):
+            ends = dict(filter(None, stage))
+            stretches = {number: Span(reached[number], end) for number, end in ends.items()}
+            for records in read_spans(self._kafka, self._topic, stretches):
+                beat()
+                decoded = intake.read(records)
+                self._featurizer.advance(decoded.batch, records.partitions[decoded.positions])
+            for number, end in ends.items():
+                reached[number] = max(reached[number], end)
+                for part in cards.parts:
+                    if restored[number].checkpoint.added.get(part_code(part)) == end:
+                        cards.reset(part, number)
 
     def _fitting_checkpoint(self, number: int, at: Committed, fresh: Checkpoint) -> Checkpoint:
         """The committed checkpoint, mended where its state does not fit this worker."""
         assert fresh.origin is not None
         checkpoint = Checkpoint.decode(at.metadata)
         if checkpoint is None:
-            checkpoint = Checkpoint(fresh.columns, fresh.key_id, fresh.partitions, origin=0)
+            checkpoint = Checkpoint(fresh.core, fresh.key_id, fresh.partitions, origin=0)
             self._rebuild(number, checkpoint, fresh.origin, "had its offset set by hand")
         if checkpoint.key_id != fresh.key_id:
-            refuse_unless_loss_accepted(self._settings, _OTHER_SECRET)
+            self._require_consent(OTHER_SECRET)
             checkpoint.snapshot, checkpoint.origin = None, fresh.origin
-        if checkpoint.columns != fresh.columns:
-            self._rebuild(number, checkpoint, fresh.origin, "has history from other [columns]")
+        if checkpoint.snapshot and (digest := checkpoint.snapshot.format_1_columns):
+            if columns := self._columns_of(digest):
+                checkpoint.core = CoreFields.of(columns)
+            else:
+                cause = "has a snapshot in format 1, which needs the model that it last ran with"
+                self._rebuild(number, checkpoint, fresh.origin, cause)
+        if checkpoint.core not in (None, fresh.core):
+            cause = "has history from another id, time, amount or card column"
+            self._rebuild(number, checkpoint, fresh.origin, cause)
         if checkpoint.partitions != fresh.partitions:
-            refuse_unless_loss_accepted(
-                self._settings, self._recount(checkpoint.partitions, fresh.partitions)
-            )
+            self._require_consent(self._recount(checkpoint.partitions, fresh.partitions))
             checkpoint.snapshot, checkpoint.origin = None, at.offset
-        checkpoint.columns, checkpoint.key_id, checkpoint.partitions = (
-            fresh.columns,
-            fresh.key_id,
-            fresh.partitions,
-        )
+        checkpoint.core = fresh.core
+        checkpoint.key_id = fresh.key_id
+        checkpoint.partitions = fresh.partitions
         return checkpoint
+
+    def _columns_of(self, digest: str) -> Columns | None:
+        if digest not in self._by_digest:
+            self._by_digest |= {columns_digest(known): known for known in self._known_columns()}
+        return self._by_digest.get(digest)
 
     def _rebuild(self, number: int, checkpoint: Checkpoint, first: int, cause: str) -> None:
         """Give up the snapshot, and take the history from the input if it still holds all of it."""
+        name = self._name(number)
         if checkpoint.origin is None or checkpoint.origin < first:
-            refuse_unless_loss_accepted(
-                self._settings,
-                f"{self._name(number)} {cause}, and the input no longer holds all its history",
-            )
+            self._require_consent(f"{name} {cause}, and the input no longer holds all its history")
             checkpoint.origin = first
-        log.warning("%s %s; rebuilding its history from the input", self._name(number), cause)
+        log.warning("%s %s; rebuilding its history from the input", name, cause)
         checkpoint.snapshot = None
+
+    def _require_consent(self, cause: str) -> None:
+        refuse_unless_loss_accepted(self._settings, cause)
 
     def _to_replay(self, number: int, partition: Partition, first: int) -> Span:
         start = partition.position - partition.unsaved_records

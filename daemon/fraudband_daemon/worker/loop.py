@@ -4,17 +4,17 @@ import logging
 import math
 import threading
 import time
-import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from functools import partial
 
 import numpy as np
 
-from fraudband.engine import Engine
+from fraudband.config import Config
 from fraudband.model import Model
+from fraudband.records.codecs.decoded import Decoded
 from fraudband.storage.registry import Registry
-from fraudband_daemon.kafka.port import BrokerError, Kafka, Records, Writer
+from fraudband_daemon.kafka.port import BrokerError, Kafka, Records
 from fraudband_daemon.kafka.reading import SLICE
 from fraudband_daemon.messages.intake import Intake, KeyingCheck, UnreadableStreamError
 from fraudband_daemon.messages.outbox import Outbox
@@ -26,7 +26,9 @@ from fraudband_daemon.topics import ensure_topics, warn_of_retention
 from fraudband_daemon.worker.label_feed import LabelFeed
 from fraudband_daemon.worker.models import Models
 from fraudband_daemon.worker.ownership import Ownership
-from fraudband_daemon.worker.side_jobs import SideJob
+from fraudband_daemon.worker.publisher import Publisher
+from fraudband_daemon.worker.side_jobs import SideJob, SideJobs
+from fraudband_daemon.worker.states import State, Status
 
 log = logging.getLogger(__name__)
 
@@ -38,26 +40,52 @@ _CHECK_EVERY = 1.0
 
 
 class Worker:
+    """A member of the group from when it is made until it is closed."""
+
     def __init__(
-        self, kafka: Kafka, settings: Settings, model: Model, registry: Registry | None = None
+        self,
+        kafka: Kafka,
+        settings: Settings,
+        model: Model,
+        registry: Registry | None = None,
+        health: Health | None = None,
     ) -> None:
-        self._kafka, self._settings, self._config = kafka, settings, model.config
-        self.metrics = Metrics()
-        self.health = Health(self.metrics)
-        self._engine = Engine(model, settings.band)
-        self._use_live_model()
-        self._models = Models(self._engine, registry, self.metrics)
+        self._kafka, self._settings, self._registry = kafka, settings, registry
+        self.health = health or Health(Metrics())
+        self.metrics = self.health.metrics
+        self.status = Status(self.health)
+        self._models = Models(model, registry, settings, self.metrics, self._prepare_topics)
+        self._engine = self._models.engine
         self._keying = KeyingCheck(settings.scored_topic)
-        self._watcher = SideJob("The registry's watcher", self._models.watch) if registry else None
-        self._transactional_id = f"{settings.kafka.id_prefix}-{uuid.uuid4().hex}"
-        self._writer: Writer | None = None
-        self._labels: LabelFeed | None = None
-        self._side_jobs: list[SideJob] = []  # those of the owner of partition 0
+        self._held: str | None = None  # why the latest input was left unread
         self._oldest: float | None = None  # the Kafka timestamp of the first uncommitted record
-        self._next_check, self._is_open = 0.0, False
+        self._next_check = 0.0
+        tokenizer = settings.tokenizer(model.config.columns)
+        with ExitStack() as stack:
+            member = kafka.member(settings.kafka.group, settings.scored_topic)
+            self._member = stack.enter_context(closing(member))
+            self._ownership = Ownership(
+                kafka, member, settings, self._engine, self.metrics, self._models.known_columns
+            )
+            labels = LabelFeed(
+                kafka, settings.topics.labels, tokenizer, model.fields.counts_seconds, self.metrics
+            )
+            self._labels = stack.enter_context(closing(labels))
+            self._side_jobs = stack.enter_context(closing(SideJobs()))
+            self._publisher = stack.enter_context(
+                closing(Publisher(kafka, settings.kafka.id_prefix))
+            )
+            self._use_lineup()
+            self._clients = stack.pop_all()
+        log.info("Scoring %s with %s", settings.scored_topic, kafka.name)
+        self.status.move(State.JOINING)
+
+    def close(self) -> None:
+        self.status.move(State.STOPPING)
+        self._clients.close()
 
     def run(self, stop: threading.Event) -> None:
-        with self.running():
+        with closing(self):
             while not stop.is_set():
                 if not self.step():
                     stop.wait(0.5)
@@ -66,74 +94,77 @@ class Worker:
         """One turn of the loop. False asks for a rest before the next."""
         self.health.beat()
         try:
-            self._writer = self._writer or self._kafka.writer(self._transactional_id)
+            self._publisher.connect()
             if self._models.swap_if_due():
-                self._use_live_model()
+                self._use_lineup()
             if time.monotonic() >= self._next_check:
                 self._check()
-            flowing = self._score_available(self._writer)
+            flowing = self._score_available()
             if self._ownership.wants_snapshot() or self._ownership.has_uncommitted:
-                self._commit(self._writer)
+                self._commit()
             if not self._ownership.is_restored:
-                self.health.problem = "restoring card history"
+                self.status.move(State.RESTORING)
                 self._ownership.restore(self._intake, self.health.beat)
                 self._next_check = 0
         except BrokerError as error:
+            self.status.move(State.RECOVERING, str(error))
             self._discard(error)
             return False
-        self.health.problem = None if self._member.joined else "joining the consumer group"
+        if not self._member.joined and not self._ownership.stages:
+            self.status.move(State.JOINING)
+        else:
+            self.status.move(State.HOLDING if self._held else State.SCORING, self._held)
         return flowing
 
-    def _score_available(self, writer: Writer) -> bool:
+    def _score_available(self) -> bool:
         """Score until nothing is waiting or a commit is due. False if input has to be held back."""
         saving = self._ownership.wants_snapshot()
         records = self._ownership.poll(SLICE, 0 if saving else _IDLE_POLL)
         due = time.monotonic() + (_COMMIT_SNAPSHOT_EVERY if saving else _COMMIT_EVERY)
-        self._oldest = records.timestamp(0) if records else None
+        self._oldest = records.timestamps[0] if records else None
+        if not self._ownership.partitions:
+            self._held = None
         while records:
             try:
                 self._score(records)
             except UnreadableStreamError as error:
-                self._ownership.rewind(set(self._ownership.partitions))
-                if not self.health.held:
+                self._ownership.rewind(records.spans)
+                if not self._held:
                     log.error("%s", error)
-                self.health.held = str(error)
+                self._held = str(error)
                 return False
-            self.health.held = None
+            self._held = None
             if len(records) < SLICE // 4 or time.monotonic() > due:
                 break
-            self._begun(writer).queue(self._outbox.take())
+            self._publisher.begun().queue(self._outbox.take())
             records = self._ownership.poll(SLICE, 0)
         return True
 
     def _score(self, records: Records) -> None:
-        decoded, cards = (
-            self._intake.admit(records, self._kafka, self._settings.scored_topic),
-            self._engine.featurizer.cards,
-        )
+        history, scored = self._intake.admit(records, self._kafka, self._settings.scored_topic)
         self._ownership.advance(records)
-        if self._labels:
-            self._labels.prepare(records, decoded.batch.time)
-        strays = cards.strays
-        decisions = self._engine.decide(decoded.batch, records.partitions[decoded.positions])
-        if strays := cards.strays - strays:
+        self._labels.prepare(records, history.batch.time)
+        featurizer = self._engine.featurizer
+        strays_before = featurizer.cards.strays
+        features = featurizer.advance(history.batch, records.partitions[history.positions])
+        self._check_keying(records, history, featurizer.cards.strays - strays_before)
+        if scored is not history:
+            features = features[np.isin(history.positions, scored.positions)]
+        decisions = self._engine.judge(scored.batch, features)
+        self._outbox.add(records, scored, decisions)
+        self._models.observe(scored.batch, features, decisions)
+
+    def _check_keying(self, records: Records, decoded: Decoded, strays: int) -> None:
+        if strays:
             self.metrics.strays.inc(strays)
             self._ownership.check_topic()  # a changed partition count is the likelier cause
         self._keying.count(strays, decoded.batch.size)
         if self._ownership.sees_one_of_several:
             self._keying.sample_keys(records, decoded, self._intake.tokenizer)
-        self._outbox.add(records, decoded, decisions)
-        self._models.observe(decoded.batch, decisions)
 
-    def _begun(self, writer: Writer) -> Writer:
-        if not self._is_open:
-            writer.begin()
-            self._is_open = True
-        return writer
-
-    def _commit(self, writer: Writer) -> None:
-        self._ownership.commit(self._begun(writer), self._outbox.take())
-        self._is_open = False
+    def _commit(self) -> None:
+        self._ownership.commit(self._publisher.begun(), self._outbox.take())
+        self._publisher.committed()
         self._outbox.count_committed(self.metrics)
         self._outbox.clear()
         self._models.settle(committed=True)
@@ -148,9 +179,8 @@ class Worker:
 
     def _discard(self, error: BrokerError) -> None:
         log.warning("Going back to what was committed: %s", error)
-        self.health.problem = str(error)
         self.metrics.recoveries.inc()
-        self._close_writer()
+        self._publisher.close()
         self._outbox.clear()
         self._models.settle(committed=False)
         self._ownership.discard()
@@ -169,65 +199,35 @@ class Worker:
             raise
         self.metrics.broker_up.set(1)
         self.metrics.lag.set(self._ownership.lag(ends))
-        if self._labels:
-            self._labels.cover(ends)
-        self.metrics.partitions.set(len(self._ownership.owned))
+        self._labels.cover(ends)
+        self.metrics.partitions.set(len(self._ownership.stages))
         self.metrics.cards.set(len(self._engine.featurizer.cards))
         self._models.export_drift()
-        for job in self._side_jobs:
-            job.keep(0 in self._ownership.owned)
-        if self._watcher:
-            self._watcher.keep(True)
+        self._side_jobs.keep(self._wanted_jobs, owns_first_partition=0 in self._ownership.stages)
         self._next_check = time.monotonic() + _CHECK_EVERY
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Connect, and leave the group cleanly afterwards. `step` works inside this."""
-        kafka, settings, config = self._kafka, self._settings, self._config
-        ensure_topics(kafka, settings, config)
-        warn_of_retention(kafka, settings, config)
-        with ExitStack() as stack:
-            self._member = stack.enter_context(
-                closing(kafka.member(settings.kafka.group, settings.scored_topic))
-            )
-            self._ownership = Ownership(kafka, self._member, settings, self._engine, self.metrics)
-            if config.labels:
-                book, tokenizer = self._engine.featurizer.reports, self._intake.tokenizer
-                feed = LabelFeed(
-                    kafka, settings.topics.labels, config, tokenizer, book, self.metrics
-                )
-                self._labels = stack.enter_context(closing(feed))
-                self._side_jobs.append(
-                    SideJob(
-                        "Detection",
-                        partial(measure_detection, kafka, settings, config, self.metrics),
-                    )
-                )
-            if settings.input.rekey:
-                from fraudband_daemon.jobs.rekey import (
-                    rekey,  # needs pyarrow, which is slow to import
-                )
+    def _prepare_topics(self, config: Config) -> None:
+        ensure_topics(self._kafka, self._settings, config)
+        warn_of_retention(self._kafka, self._settings, config)
 
-                self._side_jobs.append(
-                    SideJob(
-                        "Re-keying",
-                        partial(
-                            rekey, kafka, settings, self._engine.model, self.metrics, self.health
-                        ),
-                    )
-                )
-            for job in filter(None, [*self._side_jobs, self._watcher]):
-                stack.callback(job.close)
-            stack.callback(self._close_writer)
-            log.info("Scoring %s with %s", settings.scored_topic, kafka.name)
-            yield
-            self.health.problem = "stopping"
+    def _use_lineup(self) -> None:
+        lineup = self._models.lineup
+        self._intake = Intake(lineup, self._settings)
+        self._outbox = Outbox(lineup.live, self._settings)
+        self._labels.serve(self._engine.featurizer.report_groups)
+        self._ownership.follow_parts()
+        self._wanted_jobs = list(self._jobs())
+        self._next_check = 0
 
-    def _use_live_model(self) -> None:
-        self._intake = Intake(self._engine.model, self._settings)
-        self._outbox = Outbox(self._engine.model, self._intake, self._settings)
+    def _jobs(self) -> Iterator[SideJob]:
+        kafka, settings, lineup = self._kafka, self._settings, self._models.lineup
+        if self._registry:
+            yield SideJob("The registry's watcher", self._models.watch)
+        if labels := lineup.live.config.labels:
+            measure = partial(measure_detection, kafka, settings, lineup.live, self.metrics)
+            yield SideJob("Detection", measure, once_per_group=True, version=labels)
+        if settings.input.rekey:
+            from fraudband_daemon.jobs.rekey import rekey  # needs pyarrow, which is slow to import
 
-    def _close_writer(self) -> None:
-        if self._writer:
-            self._writer.close()
-        self._writer, self._is_open = None, False
+            copy = partial(rekey, kafka, settings, lineup, self.health)
+            yield SideJob("Re-keying", copy, once_per_group=True, version=lineup.fields)

@@ -3,8 +3,13 @@
 import logging
 import threading
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
+from fraudband.arrays import F32
+from fraudband.config import Band, Columns, Config
 from fraudband.decision.threshold import Threshold
 from fraudband.engine import Decisions, Engine
 from fraudband.errors import FraudbandError
@@ -12,28 +17,44 @@ from fraudband.model import Model
 from fraudband.model.drift import Drift
 from fraudband.records.batch import Batch
 from fraudband.storage.registry import Registry, RetrainResult
+from fraudband_daemon.lineup import Follower, Lineup
 from fraudband_daemon.monitoring.metrics import Metrics
+from fraudband_daemon.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _EVERY = 1.0  # seconds between looks at the registry
 
 
-class _Wanted(NamedTuple):
-    live: Model
-    shadow: Model | None
+class _Choice(NamedTuple):
+    lineup: Lineup
+    band: Band
 
 
 class Models:
-    def __init__(self, engine: Engine, registry: Registry | None, metrics: Metrics) -> None:
-        self._engine, self._registry, self._metrics = engine, registry, metrics
-        self._wanted = self._applied = _Wanted(engine.model, None)
+    """The watcher's thread loads what is wanted, and the scoring loop applies it at a commit."""
+
+    def __init__(
+        self,
+        model: Model,
+        registry: Registry | None,
+        settings: Settings,
+        metrics: Metrics,
+        prepare: Callable[[Config], None],
+    ) -> None:
+        """`prepare` makes ready what a model needs outside the worker, or raises why it cannot."""
+        self._registry, self._settings, self._metrics = registry, settings, metrics
+        self._prepare = prepare
+        self._follower = Follower(model, registry)
+        self._wanted = self._choose(self._follower.lineup)
+        self.lineup = Lineup(self._wanted.lineup.live)
+        self.engine = Engine(self.lineup.live, self._wanted.band.model_dump())
+        self._drift = Drift(self.lineup.live, self._wanted.band.window)
         self._shadow_threshold: Threshold | None = None
         self._shadow_alerts: Counter[str] = Counter()
         self._refusals: list[str] = []
         self._last_retrain: RetrainResult | None = None
-        self._drift = Drift(engine.model, engine.threshold.band.window)
-        self._announce()
+        self._apply(self._wanted)
 
     def watch(self, stop: threading.Event) -> None:
         """Load what the registry names, off the scoring loop."""
@@ -42,30 +63,22 @@ class Models:
             stop.wait(_EVERY)
 
     def swap_if_due(self) -> bool:
-        """Call only at a commit. Returns whether the live model changed."""
-        wanted, before = self._wanted, self._applied
-        if wanted == before:
+        """Call only at a commit. Returns whether the lineup changed."""
+        wanted = self._wanted
+        if wanted.lineup == self.lineup:
             return False
-        self._applied = wanted
-        if wanted.live is not before.live:
-            self._engine.swap(wanted.live)
-            self._drift = Drift(wanted.live, self._engine.threshold.band.window)
-            self._metrics.feature_drift.clear()
-        if wanted.shadow and wanted.shadow is not before.shadow:
-            self._shadow_threshold = Threshold(
-                self._engine.threshold.band, wanted.shadow.metadata.reference
-            )
-        self._announce()
-        return wanted.live is not before.live
+        self._apply(wanted)
+        return True
 
-    def observe(self, batch: Batch, decisions: Decisions) -> None:
+    def known_columns(self) -> Iterator[Columns]:
+        stored = self._registry.sound(self._registry.versions()) if self._registry else ()
+        return (model.config.columns for model in chain([self.lineup.live], stored))
+
+    def observe(self, batch: Batch, all_features: F32, decisions: Decisions) -> None:
         self._drift.observe(decisions.features, decisions.logit)
-        if (shadow := self._applied.shadow) and self._shadow_threshold:
-            features = decisions.features.copy()
-            shadow.vocabulary.fill(batch.keys, features)
-            live = decisions.flagged[
-                self._shadow_threshold.decide(shadow.logits(features), batch.card).flagged
-            ]
+        if (shadow := self.lineup.shadow) and self._shadow_threshold:
+            logits = shadow.logits(self.engine.features_for(shadow, batch, all_features.copy()))
+            live = decisions.flagged[self._shadow_threshold.decide(logits, batch.card).flagged]
             self._shadow_alerts.update(flagged=int(live.sum()), passed=int((~live).sum()))
 
     def settle(self, committed: bool) -> None:
@@ -79,46 +92,70 @@ class Models:
             for feature, index in indices[0].items():
                 self._metrics.feature_drift.labels(feature).set(index)
 
+    def _apply(self, wanted: _Choice) -> None:
+        (live, shadow, previous), before = wanted.lineup, self.lineup
+        self.engine.swap(
+            live, wanted.band, [shadow] if shadow else [], [previous] if previous else []
+        )
+        if live is not before.live:
+            self._drift = Drift(live, wanted.band.window)
+            self._metrics.feature_drift.clear()
+        if shadow and shadow is not before.shadow:
+            self._shadow_threshold = Threshold(wanted.band, shadow.metadata.reference)
+        self.lineup = wanted.lineup
+        self._announce()
+
     def _look(self, registry: Registry) -> None:
-        refusals: list[str] = []
-        live, shadow = self._wanted
+        lineup = self._follower.look()
+        refusals, index = list(self._follower.refusals), self._follower.index
         try:
-            index, result = registry.index(), registry.last_retrain()
+            if lineup != self._wanted.lineup:
+                self._wanted = self._choose(lineup)
+            result = registry.last_retrain()
         except (FraudbandError, OSError) as error:
             refusals.append(str(error))
         else:
-            live = self._load(registry, index.live, refusals) or live
-            shadow = self._load(registry, index.shadow, refusals)
             self._metrics.model_promoted.set(index.moves[-1].time if index.moves else 0)
             if result and result != self._last_retrain:
                 self._last_retrain = result
                 self._metrics.retrain.clear()
                 self._metrics.retrain.labels(result.outcome).set(result.time)
         for refusal in set(refusals) - set(self._refusals):
-            log.error("Keeping model %s: %s", live.version, refusal)
-        self._wanted, self._refusals = _Wanted(live, shadow), refusals
+            log.error("Keeping model %s: %s", self._wanted.lineup.live.version, refusal)
+        self._refusals = refusals
         self._metrics.model_refused.set(bool(refusals))
 
-    def _load(self, registry: Registry, version: str | None, refusals: list[str]) -> Model | None:
-        held = {model.version: model for model in self._wanted if model}
-        if version is None or version in held:
-            return held.get(version or "")
+    def _choose(self, lineup: Lineup) -> _Choice:
+        for model in filter(None, (lineup.live, lineup.shadow)):
+            self._prepare(model.config)
+        return _Choice(lineup, self._band_for(lineup.live))
+
+    def _band_for(self, live: Model) -> Band:
+        """Its own under the settings; if they contradict it, that of the latest model that fits.
+
+        Whoever promotes a model cannot see a daemon's settings, so these must not keep it out.
+        """
         try:
-            model = registry.load(version)
-            self._engine.require_compatible(model)
-        except (FraudbandError, OSError) as error:
-            refusals.append(str(error))
-            return None
-        return model
+            return live.config.band.overridden(self._settings.band)
+        except FraudbandError as conflict:
+            registry = self._registry
+            for model in registry.sound(reversed(registry.index().promoted)) if registry else ():
+                with suppress(FraudbandError):
+                    band = model.config.band.overridden(self._settings.band)
+                    log.warning(
+                        "Keeping the band of %s; with the live one, %s", model.version, conflict
+                    )
+                    return band
+            raise
 
     def _announce(self) -> None:
-        metrics, band = self._metrics, self._engine.threshold.band
+        metrics, band, live = self._metrics, self.engine.threshold.band, self.lineup.live
         metrics.model.clear()
-        for role, model in self._applied._asdict().items():
+        for role, model in (("live", live), ("shadow", self.lineup.shadow)):
             if model:
                 metrics.model.labels(role, model.version).set(1)
                 log.info("The %s model is %s", role, model.version)
-        metrics.model_trained.set(self._engine.model.metadata.provenance.trained_at)
+        metrics.model_trained.set(live.metadata.provenance.trained_at)
         for bound, rate in (("alpha", band.alpha), ("beta", band.beta), ("target", band.mean_rate)):
             metrics.band.labels(bound).set(rate)
-        log.info("Band: %s", band.describe(self._engine.model.metadata.provenance.per_day))
+        log.info("Band: %s", band.describe(live.metadata.provenance.per_day))

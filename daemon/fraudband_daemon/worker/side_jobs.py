@@ -1,46 +1,64 @@
-"""Work beside the scoring loop, on a thread of its own."""
+"""Work beside the scoring loop, each job on a thread of its own."""
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from fraudband_daemon.kafka.port import BrokerError
 
 log = logging.getLogger(__name__)
 
 
-class SideJob:
-    """Runs `work` until told to stop, starting it again whenever the broker fails it."""
+class SideJob(NamedTuple):
+    name: str
+    # Works until the event is set. It is called again if it returns, or if the broker fails it.
+    run: Callable[[threading.Event], None]
+    once_per_group: bool = False  # then the owner of partition 0 runs it
+    version: object = None  # it is started anew when this changes
 
-    def __init__(self, name: str, work: Callable[[threading.Event], None]) -> None:
-        self._name, self._work = name, work
-        self._stop = threading.Event()
-        self._failure: Exception | None = None
-        self._thread: threading.Thread | None = None
 
-    def keep(self, running: bool) -> None:
-        """Start or stop it, without waiting. Raises what ended it, if anything did."""
-        if self._failure:
-            raise self._failure
-        if not running:
-            self._stop.set()
-        elif not (self._thread and self._thread.is_alive()):
-            self._stop = threading.Event()
-            self._thread = threading.Thread(target=self._run, name=self._name, daemon=True)
-            self._thread.start()
+class SideJobs:
+    """Keeps running the jobs that it was last given, and no others."""
+
+    def __init__(self) -> None:
+        self._threads: dict[str, _JobThread] = {}
+
+    def keep(self, jobs: Iterable[SideJob], owns_first_partition: bool) -> None:
+        """Start and stop them, without waiting. Raises what ended one, if anything did."""
+        wanted = {job.name: job for job in jobs if owns_first_partition or not job.once_per_group}
+        for name, thread in list(self._threads.items()):
+            if thread.failure:
+                raise thread.failure
+            if name not in wanted or wanted[name].version != thread.job.version:
+                thread.stop.set()
+            if not thread.is_alive():
+                del self._threads[name]
+        for name in wanted.keys() - self._threads.keys():
+            self._threads[name] = _JobThread(wanted[name])
+            self._threads[name].start()
 
     def close(self) -> None:
-        self._stop.set()
-        if self._thread:
-            self._thread.join(5)
+        for thread in self._threads.values():
+            thread.stop.set()
+        for thread in self._threads.values():
+            thread.join(5)
 
-    def _run(self) -> None:
-        while not self._stop.is_set():
+
+class _JobThread(threading.Thread):
+    def __init__(self, job: SideJob) -> None:
+        super().__init__(name=job.name, daemon=True)
+        self.job = job
+        self.stop = threading.Event()
+        self.failure: Exception | None = None
+
+    def run(self) -> None:
+        while not self.stop.is_set():
             try:
-                self._work(self._stop)
+                self.job.run(self.stop)
             except BrokerError as error:
-                log.warning("%s will start again: %s", self._name, error)
-                self._stop.wait(1)
+                log.warning("%s will start again: %s", self.job.name, error)
+                self.stop.wait(1)
             except Exception as error:
-                self._failure = error
-                return
+                self.failure = error
+                self.stop.wait()  # stay alive until the loop has seen the failure

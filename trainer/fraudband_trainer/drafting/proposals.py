@@ -15,8 +15,9 @@ from fraudband.arrays import Array, Bools
 from fraudband.config import DAY, Band
 from fraudband.errors import FraudbandError, one_line
 from fraudband.files.database import open_database
-from fraudband.files.source import Converter, Source, find_files
+from fraudband.files.source import Source, find_files
 from fraudband.records import tables
+from fraudband.records.tables import Converter
 from fraudband_trainer.checks import spells_out
 
 _SAMPLE_BATCHES = 16
@@ -99,7 +100,10 @@ class _Column:
 
     @property
     def codes(self) -> Array:
-        values = self.read(tables.as_text) or self.read(tables.as_numbers)
+        values = self.read(tables.as_numbers)
+        # Whole numbers may be long ids, which only text keeps apart.
+        if not values or not (tables.floats(values) % 1 > 0).any():
+            values = self.read(tables.as_text) or values
         return (
             np.zeros(1, int)
             if values is None

@@ -18,7 +18,6 @@ from fraudband.pauc import average_precision, pauc, perfect_pauc
 from fraudband.progress import SILENT, Progress
 from fraudband.records.tables import DECLINED, PRESUMED, as_scores, floats
 from fraudband.records.tokens import Tokenizer
-from fraudband.records.values.times import parse_time
 from fraudband_trainer.checks import TooLittleDataError
 from fraudband_trainer.sample import Omissions
 
@@ -118,12 +117,9 @@ def evaluate(
 ) -> Evaluation:
     """Judge the rows from `since` up to `until`. Earlier ones still build up card history."""
     model = model if isinstance(model, Model) else Model.load(model)
-    start, end = (
-        default if time is None else parse_time(str(time), model.config.columns)
-        for time, default in ((since, -np.inf), (until, np.inf))
-    )
     extra = {rival_column: as_scores} if rival_column else {}
     with open_dataset(data, model.config, Tokenizer(secret), labels, extra) as dataset:
+        start, end = dataset.time_of(since, -np.inf), dataset.time_of(until, np.inf)
         return evaluate_on(dataset, Engine(model, band), start, end, rival_column, progress)
 
 

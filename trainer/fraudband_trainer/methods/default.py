@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fraudband.config import DAY, Config
-from fraudband.features.featurizer import feature_groups
+from fraudband.features.catalogue import places_of
+from fraudband.features.group import Kind
 from fraudband.progress import SILENT, Progress
 from fraudband_trainer.methods.encoding import fit_ramps
 from fraudband_trainer.methods.network import Network, Shape
@@ -47,7 +48,7 @@ def default_shape(sample: Sample, rows: Rows, seed: int) -> Shape:
     ramps = fit_ramps(rows, numbers, has_amount, np.random.default_rng(seed))
     # Within a few days, an hour or a weekday only marks when one attack happened to come.
     if rows.time[-1] - rows.time[0] < 7 * DAY:
-        clock = feature_groups(sample.config)["time"]
+        clock = places_of(sample.config, Kind.TIME)
         ramps = ramps.only((ramps.feature < clock.start) | (ramps.feature >= clock.stop))
     return Shape(ramps, (64, 32) if rows.fraud.sum() > 20_000 else (32, 16), vocabularies)
 

@@ -6,14 +6,15 @@ one, and its output has a fixed shape that one kernel can walk.
 
 import numpy as np
 
-from fraudband.arrays import F64, I64, U64, Bytes
+from fraudband.arrays import F64, I64, U64, Bools, Bytes
 from fraudband.kernels import leaf_kernel
 
-# One row of a plan per field, parents before their children.
+# One row of a plan per field, parents before their children. A field that has a number column
+# gives its floats to that, and anything else to its text column.
 NUMBER_COLUMN, TEXT_COLUMN, DESCENDANTS = range(3)
 
 _NIL, _FALSE, _TRUE, _FLOAT, _INT8, _STR8, _STR32 = 0xC0, 0xC2, 0xC3, 0xCB, 0xD0, 0xD9, 0xDB
-_ARRAY16, _MAP16 = 0xDC, 0xDE
+_FIXMAP, _FIXARRAY, _FIXSTR, _ARRAY16, _MAP16, _MAP32 = 0x80, 0x90, 0xA0, 0xDC, 0xDE, 0xDF
 _INTEGER_ROOM = 21
 _WORDS = np.frombuffer(b"falsetrue", np.uint8)
 
@@ -78,46 +79,49 @@ def text_room(packed: bytearray, cells: int) -> int:
 
 
 @leaf_kernel
-def unpack(packed: Bytes, plan: I64, numbers: F64, data: Bytes, spans: I64) -> None:
+def unpack(
+    packed: Bytes, plan: I64, numbers: F64, data: Bytes, spans: I64, has_text: Bools
+) -> None:
     """Fill `numbers`, the text columns' shared `data`, and in `spans` their starts and ends."""
-    rows, starts, ends = len(numbers), spans[0], spans[1]
+    starts, ends = spans[0], spans[1]
     bits: U64 = numbers.view(np.uint64)
     numbers[:] = np.nan
     used, at = 0, _past_header(packed, 0)
-    for row in range(rows):
+    for row in range(len(numbers)):
         at, field = _past_header(packed, at), 0
         while field < len(plan):
             number, text = plan[field, NUMBER_COLUMN], plan[field, TEXT_COLUMN]
             at = _string(packed, at)[1]
             tag = packed[at]
+            if _FIXMAP <= tag < _FIXARRAY or tag in (_MAP16, _MAP32):
+                at = _past_header(packed, at)
+                field += 1
+                continue
+            field += 1 + plan[field, DESCENDANTS]
             if tag == _NIL:
                 at += 1
-                field += plan[field, DESCENDANTS]
-            elif plan[field, DESCENDANTS]:
-                at = _past_header(packed, at)
-            elif tag == _FLOAT:
+                continue
+            if tag == _FLOAT:
                 bits[row, number] = _big_endian(packed, at + 1, 8)
                 at += 9
-            elif 0xA0 <= tag < _NIL or _STR8 <= tag <= _STR32:
+                continue
+            has_text[text] = True
+            starts[text, row] = used
+            if _FIXSTR <= tag < _NIL or _STR8 <= tag <= _STR32:
                 start, at = _string(packed, at)
-                starts[text, row] = used
-                source, target = packed[start:at], data[used:]
-                for place in range(len(source)):
-                    target[place] = source[place]
-                used += len(source)
-                ends[text, row] = used
-            elif tag in (_FALSE, _TRUE) and text < 0:
-                numbers[row, number] = tag == _TRUE
-                at += 1
+                used += _copy(packed[start:at], data[used:])
             elif tag in (_FALSE, _TRUE):
-                starts[text, row] = used
-                for place in range(5, 9) if tag == _TRUE else range(0, 5):
-                    data[used] = _WORDS[place]
-                    used += 1
-                ends[text, row] = used
+                used += _copy(_WORDS[5:] if tag == _TRUE else _WORDS[:5], data[used:])
                 at += 1
             else:
                 magnitude, negative, at = _integer(packed, at)
                 used += _INTEGER_ROOM
-                starts[text, row], ends[text, row] = _spell(magnitude, negative, data, used), used
-            field += 1
+                starts[text, row] = _spell(magnitude, negative, data, used)
+            ends[text, row] = used
+
+
+@leaf_kernel
+def _copy(source: Bytes, target: Bytes) -> int:
+    for place in range(len(source)):
+        target[place] = source[place]
+    return len(source)

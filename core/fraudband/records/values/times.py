@@ -1,46 +1,145 @@
-"""Times are seconds since 1970 in UTC, read from ISO 8601 text or from an epoch number."""
+"""Times, which are seconds since 1970 in UTC, as they are read from text or from a number.
 
-from contextlib import suppress
+A number is a date if it spells one, as 20240331 does, and otherwise counts seconds or a finer unit.
+"""
+
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import numpy as np
 
 from fraudband.arrays import F64, I64, Bytes
-from fraudband.config import Columns
 from fraudband.errors import FraudbandError
 from fraudband.kernels import leaf_kernel
-from fraudband.records.values.text import Text, trim
-
-SPELLINGS = "ISO 8601 such as 2024-03-31 14:05:00, or epoch seconds or milliseconds"
+from fraudband.records.values.dates import (
+    DAY_FIRST,
+    MONTH_FIRST,
+    NO_ORDER,
+    midnight,
+    read_date,
+    since_midnight,
+)
+from fraudband.records.values.numbers import Flaw, Mark, Read, read_numbers, settle_mark
+from fraudband.records.values.text import Text, means_no_value, value_span
 
 FIRST_DATE = 1e8  # in 1973; a smaller time counts seconds from some start of its own
 
 _YEAR_2300 = 1.04e10
-_DAYS_BEFORE_MONTH = np.array([0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365])
+_SPREADSHEET_DAYS = (36526, 55153)  # 2000 to 2050, counted from 1900
+_UNREADABLE = int(Flaw.UNREADABLE)
 
 
-def read_times(numbers: F64, text: Text) -> F64:
-    """Each row's number where it has one, else its text. NaN where neither is a time."""
-    times = np.empty(len(numbers))
-    if _read_times(numbers, *text, times):
-        for row in np.flatnonzero(np.isnan(times) & (text.ends > text.starts)).tolist():
-            with suppress(ValueError):
-                times[row] = _from_epoch(float(text.at(row)))
-    return times
+class TimeStyle(NamedTuple):
+    """What one value cannot show, but its whole column or the model that learned from it can."""
+
+    counts_seconds: bool = False  # from a start of its own, so 20240331 is 234 days and no date
+    order: int = NO_ORDER
+    mark: Mark = Mark.USUAL
 
 
-def parse_time(text: str, columns: Columns | None = None) -> float:
-    """A time that the user typed, to select rows with these `columns` by."""
-    if columns and not columns.time:
-        raise FraudbandError("rows cannot be chosen by time without one; set columns.time")
-    time = float(read_times(np.full(1, np.nan), Text.of([text]))[0])
-    if np.isnan(time):
-        raise FraudbandError(f"{text!r} is not a time; write {SPELLINGS}")
-    return time
+USUAL_TIMES = TimeStyle()
+
+
+def complaint(name: str, flaw: int) -> str:
+    if flaw == Flaw.UNCLEAR:
+        return (
+            f"in {name!r}, dates such as 03/04/2024 could have day or month first; "
+            "write them as 2024-04-03"
+        )
+    return (
+        f"{name!r} is not a time; "
+        "write ISO 8601 such as 2024-03-31 14:05:00, or epoch seconds or milliseconds"
+    )
+
+
+def read_times(text: Text, numbers: F64 | None = None, style: TimeStyle = USUAL_TIMES) -> Read:
+    """Each row's number where it has one, else its text."""
+    numbers = np.full(text.size, np.nan) if numbers is None else numbers
+    times, flaws = np.empty(text.size), np.zeros(text.size, np.uint8)
+    if not _read(numbers, *text, style.counts_seconds, style.order, times, flaws):
+        return Read(times, flaws)
+    rows = np.flatnonzero(flaws)
+    rest = text.take(rows)
+    spelled_numbers = read_numbers(rest, style.mark).values
+    times[rows] = _from_numbers(spelled_numbers, style.counts_seconds)
+    flaws[rows] *= np.isnan(times[rows])
+    if flaws.any() and style.order == NO_ORDER:
+        day_first, month_first = _both_orders(rest)
+        flaws[rows[~np.isnan(day_first) | ~np.isnan(month_first)]] = Flaw.UNCLEAR
+    return Read(times, flaws)
+
+
+def settle_style(
+    column: Callable[[], Iterable[tuple[Text, F64]]], name: str, mark: Mark = Mark.USUAL
+) -> TimeStyle:
+    """The style that a whole column shows. `column` gives its text and numbers, piece by piece."""
+    mark = settle_mark((text for text, _ in column()), mark)
+    misfits, orders_differ = np.zeros(2, np.int64), False
+    dates, counts, has_fraction = 0, 0, False
+    lowest, highest = np.inf, -np.inf
+    for text, numbers in column():
+        rest = text.take(np.isnan(_dates(text, NO_ORDER)))
+        if rest.ends.any():
+            numbers = np.append(numbers, read_numbers(rest, mark).values)
+            readings = _both_orders(rest)
+            misfits += np.isnan(readings).sum(axis=1)
+            orders_differ |= not np.array_equal(*readings, equal_nan=True)
+        if len(numbers := numbers[~np.isnan(numbers)]):
+            small = numbers[numbers < FIRST_DATE]
+            spelling_dates = int((_from_numbers(small, False) > FIRST_DATE).sum())
+            dates, counts = dates + spelling_dates, counts + len(small) - spelling_dates
+            has_fraction |= bool((numbers % 1).any())
+            lowest, highest = min(lowest, numbers.min()), max(highest, numbers.max())
+    if has_fraction and _SPREADSHEET_DAYS[0] <= lowest <= highest <= _SPREADSHEET_DAYS[1]:
+        raise FraudbandError(
+            f"{name!r} holds numbers like 45312.6, a spreadsheet's count of days; "
+            "format it as a date and time, and export it again"
+        )
+    order = DAY_FIRST if misfits[0] <= misfits[1] else MONTH_FIRST
+    if misfits[0] == misfits[1] and orders_differ:
+        order = NO_ORDER
+    # A count that passes through the twenty millions spells a date now and then, by chance.
+    return TimeStyle(counts > dates, order, mark)
+
+
+def parse_time(text: str, counts_seconds: bool = False) -> float:
+    """A time that the user typed."""
+    times, flaws = read_times(Text.of([text]), style=TimeStyle(counts_seconds))
+    if np.isnan(times[0]):
+        raise FraudbandError(complaint(text, flaws[0]))
+    return float(times[0])
 
 
 def format_time(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).isoformat().replace("+00:00", "Z")
+
+
+def _from_numbers(numbers: F64, counts_seconds: bool) -> F64:
+    times, flaws = np.empty(len(numbers)), np.zeros(len(numbers), np.uint8)
+    _read(numbers, *Text.blank(len(numbers)), counts_seconds, NO_ORDER, times, flaws)
+    return times
+
+
+def _dates(text: Text, order: int) -> F64:
+    times, flaws = np.empty(text.size), np.zeros(text.size, np.uint8)
+    _read(np.full(text.size, np.nan), *text, False, order, times, flaws)
+    return times
+
+
+def _both_orders(text: Text) -> tuple[F64, F64]:
+    return _dates(text, DAY_FIRST), _dates(text, MONTH_FIRST)
+
+
+@leaf_kernel
+def _spelled_date(number: float) -> float:
+    """The time that digits such as 20240331 or 20240331140500 spell, or NaN."""
+    has_clock = 2e13 <= number < 2.1e13
+    if not (has_clock or 2e7 <= number < 2.1e7) or number % 1:
+        return np.nan
+    date, clock = divmod(int(number), 1_000_000) if has_clock else (int(number), 0)
+    day = midnight(date // 10_000, date // 100 % 100, date % 100)
+    return day + since_midnight(clock // 10_000, clock // 100 % 100, clock % 100)
 
 
 @leaf_kernel
@@ -54,85 +153,32 @@ def _from_epoch(number: float) -> float:
 
 
 @leaf_kernel
-def _digits(data: Bytes, at: int, end: int, count: int) -> int:
-    """The number in the next `count` bytes, or a hugely negative one."""
-    value = 0
-    for place in range(at, at + count):
-        if place >= end or not 48 <= data[place] <= 57:
-            return -(10**9)
-        value = value * 10 + data[place] - 48
-    return value
-
-
-@leaf_kernel
-def _days(data: Bytes, at: int, end: int) -> float:
-    year, month = _digits(data, at, end, 4), _digits(data, at + 5, end, 2)
-    day = _digits(data, at + 8, end, 2)
-    if not (1700 <= year < 2300 and 1 <= month <= 12 and day >= 1):
-        return np.nan
-    if data[at + 4] != data[at + 7] or (data[at + 4] != 45 and data[at + 4] != 47):
-        return np.nan
-    leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
-    if day > _DAYS_BEFORE_MONTH[month] - _DAYS_BEFORE_MONTH[month - 1] + (leap and month == 2):
-        return np.nan
-    past = year - 1
-    leap_days = past // 4 - past // 100 + past // 400 - 477 + (leap and month > 2)
-    return float((year - 1970) * 365 + leap_days + _DAYS_BEFORE_MONTH[month - 1] + day - 1)
-
-
-@leaf_kernel
-def _zone_seconds(data: Bytes, at: int, end: int) -> float:
-    at, end = trim(data, at, end)
-    length = end - at
-    if length == 0 or (length == 1 and data[at] | 32 == 122):
-        return 0.0
-    if length == 3 and data[at] == 85 and data[at + 1] == 84 and data[at + 2] == 67:
-        return 0.0  # "UTC"
-    if not (length == 3 or length == 5 or (length == 6 and data[at + 3] == 58)):
-        return np.nan
-    hours = _digits(data, at + 1, end, 2)
-    minutes = _digits(data, end - 2, end, 2) if length > 3 else 0
-    if not (0 <= hours < 24 and 0 <= minutes < 60) or (data[at] != 43 and data[at] != 45):
-        return np.nan
-    return (hours * 3600.0 + minutes * 60.0) * (1 if data[at] == 43 else -1)
-
-
-@leaf_kernel
-def _from_iso(data: Bytes, at: int, end: int) -> float:
-    midnight = _days(data, at, end) * 86400
-    if end - at <= 10:
-        return midnight
-    hour, minute = _digits(data, at + 11, end, 2), _digits(data, at + 14, end, 2)
-    if not (0 <= hour < 24 and 0 <= minute < 60) or data[at + 13] != 58:
-        return np.nan
-    if data[at + 10] != 32 and data[at + 10] | 32 != 116:
-        return np.nan
-    at += 16
-    second, micros, place = 0, 0, 100_000
-    if at < end and data[at] == 58:
-        second = _digits(data, at + 1, end, 2)
-        at += 3
-        if not 0 <= second <= 60:
-            return np.nan
-        if at < end and (data[at] == 46 or data[at] == 44):
-            at += 1
-            while at < end and 48 <= data[at] <= 57:
-                micros += (data[at] - 48) * place
-                place //= 10
-                at += 1
-    whole = midnight + hour * 3600 + minute * 60 + second - _zone_seconds(data, at, end)
-    return (whole * 1e6 + micros) / 1e6
-
-
-@leaf_kernel
-def _read_times(numbers: F64, data: Bytes, starts: I64, ends: I64, times: F64) -> bool:
-    """Returns whether any text was not ISO 8601."""
-    unread = False
+def _read(
+    numbers: F64,
+    data: Bytes,
+    starts: I64,
+    ends: I64,
+    counts_seconds: bool,
+    order: int,
+    times: F64,
+    flaws: Bytes,
+) -> bool:
+    """Returns whether any row was neither blank, a number, nor a date in text."""
+    flawed = False
     for row in range(len(numbers)):
+        time = np.nan
         if np.isnan(numbers[row]):
-            start, end = trim(data, starts[row], ends[row])
-            times[row] = _from_iso(data, start, end)
-            unread |= start < end and np.isnan(times[row])
+            start, end = value_span(data, starts[row], ends[row])
+            if means_no_value(data, start, end):
+                times[row] = time
+                continue
+            time = read_date(data, start, end, order)
         else:
-            times[row] = _from_epoch(numbers[row])
-    return unread
+            if not counts_seconds:
+                time = _spelled_date(numbers[row])
+            if np.isnan(time):
+                time = _from_epoch(numbers[row])
+        times[row] = time
+        if np.isnan(time):
+            flaws[row], flawed = _UNREADABLE, True
+    return flawed

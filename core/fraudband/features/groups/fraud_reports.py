@@ -5,16 +5,17 @@ they became known. So the order in which reports reach this process changes noth
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import numpy as np
 
 from fraudband.arrays import F32, F64, I32, I64, U64
-from fraudband.config import DAY, Columns
+from fraudband.config import DAY, Config
+from fraudband.features.group import Feature, Group, Kind, Layout, Step, features_in, places_in
 from fraudband.features.index import ABSENT, build_index, enter, probe
 from fraudband.kernels import kernel, leaf_kernel
-from fraudband.records.reports import Report, subject_names
+from fraudband.records.reports import Report, subjects_of
 
 MEMORY = 365 * DAY  # what is older has decayed to less than a hundred-thousandth
 EPISODE_GAP = 7 * DAY
@@ -22,29 +23,48 @@ LONG_AGO_DAYS = 120.0
 
 # A timeline's columns. The sums stand as of KNOWN.
 KNOWN, NEW, WEEK, MONTH, LOG_AMOUNT, FIRST, LAST, COUNT = range(8)
-_PER_SUBJECT = 8
 
 
-def feature_names(columns: Columns) -> list[str]:
-    return [
-        name
-        for subject in subject_names(columns)
-        for name in (
-            f"{subject}'s fraud reports received in 2 days",
-            f"{subject}'s reported frauds in 7 days",
-            f"{subject}'s reported frauds in 30 days",
-            f"{subject}'s usual amount of reported fraud",
-            f"days since {subject}'s fraud episode began",
-            f"days since {subject}'s last reported fraud",
-            f"{subject}'s reported frauds in this episode",
-            f"days that {subject}'s fraud episode has lasted",
-        )
-    ]
+def _layout(prefix: str, subject: str, column: str | None) -> Layout:
+    names = {
+        "reports_2d": f"{subject}'s fraud reports received in 2 days",
+        "frauds_7d": f"{subject}'s reported frauds in 7 days",
+        "frauds_30d": f"{subject}'s reported frauds in 30 days",
+        "fraud_amount": f"{subject}'s usual amount of reported fraud",
+        "days_since_episode_began": f"days since {subject}'s fraud episode began",
+        "days_since_fraud": f"days since {subject}'s last reported fraud",
+        "episode_frauds": f"{subject}'s reported frauds in this episode",
+        "episode_days": f"days that {subject}'s fraud episode has lasted",
+    }
+    return {id_: Feature(f"{prefix}.{id_}", name, column=column) for id_, name in names.items()}
 
 
-class ReportBook:
-    def __init__(self, columns: Columns) -> None:
-        self._timelines = [_Timelines() for _ in subject_names(columns)]
+_AT = places_in(_layout("", "", None))
+_PER_SUBJECT = len(_AT)
+
+
+def groups(config: Config) -> Iterator[Group]:
+    if config.labels:
+        yield FraudReports(config)
+
+
+class FraudReports(Group):
+    """Holds the reports that it is given. They are not stored, as the labels can be read again."""
+
+    kind = Kind.REPORTS
+
+    def __init__(self, config: Config) -> None:
+        assert config.labels
+        self.config, columns = config, config.columns
+        self.name = f"fraud reports on {columns.entities} after {config.labels.delay_seconds} s"
+        layouts = [_layout("card", "card", None)] if columns.card else []
+        # An entity that is itself named "card" must not take the card's ids.
+        layouts += [
+            _layout("card.entity" if name == "card" else name, name, name)
+            for name in columns.entities
+        ]
+        self.features = [feature for layout in layouts for feature in features_in(layout)]
+        self._timelines = [_Timelines() for _ in layouts]
         self._by_id: dict[int, set[Report]] = defaultdict(set)
         self._next_sweep = 10_000
 
@@ -61,9 +81,10 @@ class ReportBook:
         if len(self) >= self._next_sweep:
             self._forget_old()
 
-    def describe(self, subjects: list[U64], times: F64, features: F32, column: int) -> None:
+    def write(self, step: Step, features: F32, start: int) -> None:
+        subjects = subjects_of(step.batch, self.config.columns)
         for place, (timelines, keys) in enumerate(zip(self._timelines, subjects, strict=True)):
-            timelines.describe(keys, times, features, column + place * _PER_SUBJECT)
+            timelines.describe(keys, step.batch.time, features, start + place * _PER_SUBJECT)
 
     def _revise(self, before: dict[int, list[Report]]) -> None:
         withdrawn = list(chain.from_iterable(before.values()))
@@ -194,7 +215,14 @@ def _run_timelines(events: F64, bounds: I64, states: F64) -> None:
 
 @leaf_kernel
 def _describe(
-    index: I32, known_keys: U64, spans: I64, states: F64, keys: U64, times: F64, out: F32, at: int
+    index: I32,
+    known_keys: U64,
+    spans: I64,
+    states: F64,
+    keys: U64,
+    times: F64,
+    features: F32,
+    start: int,
 ) -> None:
     for i in range(len(times)):
         time, row = times[i], index[probe(index, known_keys, keys[i])]
@@ -206,16 +234,17 @@ def _describe(
             # Strictly earlier, or with no delay a transaction would see its own label.
             low, high = (middle + 1, high) if states[middle, KNOWN] < time else (low, middle)
         state = states[max(low - 1, 0)]
+        out = features[i, start : start + _PER_SUBJECT]
         if low == first or state[COUNT] == 0 or time - state[LAST] > LONG_AGO_DAYS * DAY:
-            out[i, at : at + _PER_SUBJECT] = 0
-            out[i, at + 4 : at + 6] = LONG_AGO_DAYS
+            out[:] = 0
+            out[_AT.days_since_episode_began] = out[_AT.days_since_fraud] = LONG_AGO_DAYS
             continue
         age = time - state[KNOWN]
-        out[i, at] = state[NEW] * _fade(age, 2)
-        out[i, at + 1] = state[WEEK] * _fade(age, 7)
-        out[i, at + 2] = state[MONTH] * _fade(age, 30)
-        out[i, at + 3] = np.exp(state[LOG_AMOUNT] / state[MONTH]) - 1
-        out[i, at + 4] = min((time - state[FIRST]) / DAY, LONG_AGO_DAYS)
-        out[i, at + 5] = (time - state[LAST]) / DAY
-        out[i, at + 6] = state[COUNT]
-        out[i, at + 7] = min((state[LAST] - state[FIRST]) / DAY, LONG_AGO_DAYS)
+        out[_AT.reports_2d] = state[NEW] * _fade(age, 2)
+        out[_AT.frauds_7d] = state[WEEK] * _fade(age, 7)
+        out[_AT.frauds_30d] = state[MONTH] * _fade(age, 30)
+        out[_AT.fraud_amount] = np.exp(state[LOG_AMOUNT] / state[MONTH]) - 1
+        out[_AT.days_since_episode_began] = min((time - state[FIRST]) / DAY, LONG_AGO_DAYS)
+        out[_AT.days_since_fraud] = (time - state[LAST]) / DAY
+        out[_AT.episode_frauds] = state[COUNT]
+        out[_AT.episode_days] = min((state[LAST] - state[FIRST]) / DAY, LONG_AGO_DAYS)

@@ -1,0 +1,172 @@
+"""Finds each transaction's card, and how the transaction stands to that card's earlier ones."""
+
+import numpy as np
+
+from fraudband.arrays import F64, I32, I64, U64, Array, Record
+from fraudband.config import DAY
+from fraudband.features.index import ABSENT, home, probe
+from fraudband.kernels import leaf_kernel, prefetch_row
+
+HORIZON = 120 * DAY  # a card that is silent for longer starts afresh
+RECENT = 4
+LEFT_OUT = -1
+
+# What every card has, whichever groups remember more of it.
+CARD = np.dtype(
+    [
+        ("key", "<u8"),
+        ("recent_time", "<f8", RECENT),  # the newest first
+        ("recent_fingerprint", "<u4", RECENT),
+        ("activity", "<f4"),  # transactions, decayed over a month
+        ("partition", "<u2"),
+        ("seen", "u1"),  # how many of the recent places are filled
+        ("unsaved", "u1"),  # a running snapshot has yet to copy this row
+    ]
+)
+
+ARRIVAL = np.dtype(
+    [
+        ("since", "<f8", RECENT),  # seconds from each recent transaction; negative if this is late
+        ("log_amount", "<f8"),
+        # What `fading` gives for a month, which several groups need.
+        ("month_kept", "<f8"),
+        ("month_added", "<f8"),
+        ("row", "<i4"),  # of the card's state
+        ("seen", "<i2"),  # how many recent transactions there are; 0 if the card has no history
+        ("rank", "i1"),  # the place that this one takes among them, or LEFT_OUT of the history
+        ("afresh", "?"),  # the card's state is to be cleared first
+    ]
+)
+
+# Places in the tally that `arrive` keeps.
+USED, SPILLED, STRAYS = range(3)
+
+MONTH = 30 * DAY
+_SECOND_ERA = np.uint64(0x5851F42D4C957F2D)
+_AHEAD = 4  # transactions: with many cards, most of the time would go in waiting for memory
+
+
+@leaf_kernel
+def state_of(states: Array, arrivals: Array, i: int) -> Record:
+    """A group's record for the card of transaction i."""
+    if i + 2 * _AHEAD < len(arrivals):
+        prefetch_row(states, arrivals[i + 2 * _AHEAD].row)
+    row = arrivals[i].row
+    if arrivals[i].afresh:
+        states[row : row + 1].view(np.uint8)[:] = 0
+    return states[row]
+
+
+@leaf_kernel
+def fading(gap: float, rate: float) -> tuple[float, float]:
+    """What is kept of a decayed sum, and the weight that is added, for a transaction after `gap`.
+
+    Sums stand as of the card's newest transaction, so a late one is what fades.
+    """
+    factor = np.exp(-min(abs(gap) * rate, 50.0))  # further would be denormal
+    return (factor, 1.0) if gap >= 0 else (1.0, factor)
+
+
+@leaf_kernel
+def _is_near(card: Record, time: float) -> bool:
+    return bool(card.seen > 0 and abs(time - card.recent_time[0]) <= HORIZON)
+
+
+@leaf_kernel
+def _locate(index: I32, cards: Array, keys: U64, tally: I64, key: np.uint64, time: float) -> int:
+    """The row for this card at this time, which is new or stale if `_is_near` says no.
+
+    A card has up to two rows, for eras more than a horizon apart. So a transaction dated years
+    off starts a second era, and leaves the first for the transactions that follow.
+    """
+    first_place = probe(index, keys, key)
+    first = index[first_place]
+    if first != ABSENT and _is_near(cards[first], time):
+        return int(first)
+    second_place = probe(index, keys, key ^ _SECOND_ERA)
+    second = index[second_place]
+    if second != ABSENT and _is_near(cards[second], time):
+        return int(second)
+    if first != ABSENT and cards[first].seen == 0:  # it has had only refunds
+        return int(first)
+    if first != ABSENT and second != ABSENT:
+        return int(first if cards[first].activity < cards[second].activity else second)
+    row = int(tally[USED])
+    tally[USED] += 1
+    index[first_place if first == ABSENT else second_place] = row
+    cards[row].key = key if first == ABSENT else key ^ _SECOND_ERA
+    cards[row].seen = cards[row].unsaved = 0
+    return row
+
+
+@leaf_kernel
+def _start_afresh(card: Record, time: float, partition: int) -> None:
+    card.seen = card.activity = 0
+    card.partition = partition
+    for place in range(RECENT):
+        card.recent_time[place] = card.recent_fingerprint[place] = 0
+    card.recent_time[0] = time
+
+
+@leaf_kernel
+def _remember(card: Record, time: float, fingerprint: np.uint32) -> int:
+    """Enter a transaction among the recent ones, unless it may have been counted before."""
+    rank = 0
+    for other in range(card.seen):
+        if card.recent_fingerprint[other] == fingerprint:
+            return LEFT_OUT
+        rank += card.recent_time[other] > time
+    if rank == RECENT:
+        return LEFT_OUT  # older than all that is remembered: it cannot be told from a resend
+    for other in range(RECENT - 1, rank, -1):
+        card.recent_time[other] = card.recent_time[other - 1]
+        card.recent_fingerprint[other] = card.recent_fingerprint[other - 1]
+    card.recent_time[rank] = time
+    card.recent_fingerprint[rank] = fingerprint
+    card.seen = min(card.seen + 1, RECENT)
+    return rank
+
+
+@leaf_kernel
+def arrive(
+    table: tuple[I32, Array, U64, I64],
+    spill: tuple[Array, I64],
+    batch: tuple[U64, F64, F64, U64, I32],
+    arrivals: Array,
+) -> None:
+    """Fill `arrivals`. A row that a snapshot has yet to copy goes to `spill` before it changes."""
+    index, cards, card_keys, tally = table
+    spilled_cards, spilled_rows = spill
+    fingerprints, times, amounts, keys, partitions = batch
+    for i in range(len(times)):
+        if i + 2 * _AHEAD < len(times):
+            prefetch_row(index, home(index, keys[i + 2 * _AHEAD]))
+            prefetch_row(cards, index[home(index, keys[i + _AHEAD])])
+        arrival, time = arrivals[i], times[i]
+        arrival.rank = LEFT_OUT
+        arrival.log_amount = np.log1p(abs(amounts[i]))
+        if keys[i] == 0:
+            # The table's last row belongs to no card.
+            arrival.row, arrival.afresh, arrival.seen = len(cards) - 1, True, 0
+            continue
+        arrival.row = _locate(index, cards, card_keys, tally, keys[i], time)
+        card = cards[arrival.row]
+        if card.unsaved:
+            card.unsaved = 0
+            spilled_cards[tally[SPILLED]] = card
+            spilled_rows[tally[SPILLED]] = arrival.row
+            tally[SPILLED] += 1
+        arrival.afresh = not _is_near(card, time)
+        if arrival.afresh:
+            _start_afresh(card, time, partitions[i])
+        tally[STRAYS] += card.partition != partitions[i]
+
+        arrival.seen = card.seen
+        for place in range(RECENT):
+            arrival.since[place] = time - card.recent_time[place]
+        arrival.month_kept, arrival.month_added = fading(arrival.since[0], 1 / MONTH)
+        is_refund = amounts[i] < 0
+        if not is_refund:
+            arrival.rank = _remember(card, time, np.uint32(fingerprints[i] >> np.uint64(32)))
+        if arrival.rank != LEFT_OUT:
+            card.activity = card.activity * arrival.month_kept + arrival.month_added

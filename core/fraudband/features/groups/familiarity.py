@@ -1,0 +1,103 @@
+"""How well a card knows a merchant or a category, and what it usually spends there."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fraudband.arrays import F32, U64, Array, Record
+from fraudband.config import Config
+from fraudband.features.arrivals import LEFT_OUT, state_of
+from fraudband.features.group import (
+    Feature,
+    Group,
+    Kind,
+    Layout,
+    Step,
+    amount_against,
+    features_in,
+    places_in,
+)
+from fraudband.features.index import ABSENT
+from fraudband.kernels import leaf_kernel
+
+_SLOTS = {"entity": 6, "category": 14}  # a card remembers so many values, the most visited
+
+
+def _layout(column: str) -> Layout:
+    return {
+        "visits": Feature(
+            f"{column}.card_visits", f"card's visits to this {column}", column=column
+        ),
+        "against_usual": amount_against(
+            f"{column}.amount_to_card_usual", f"card's usual at this {column}", column
+        ),
+    }
+
+
+_AT = places_in(_layout(""))
+
+
+def groups(config: Config) -> Iterator[Group]:
+    if config.columns.card:
+        yield from (Familiarity("entity", name) for name in config.columns.entities)
+        yield from (Familiarity("category", name) for name in config.columns.categorical)
+
+
+class Familiarity(Group):
+    kind = Kind.HISTORY
+
+    def __init__(self, role: str, column: str) -> None:
+        self.name, self._column = f"familiarity with {role} {column}", column
+        self.features = features_in(_layout(column))
+        # Visits decay over a month, and weigh the mean of the amounts' logarithms.
+        fields = ("tag", "visits", "log_amount")
+        self.card_state = np.dtype([(field, "<f4", _SLOTS[role]) for field in fields])
+
+    def write(self, step: Step, features: F32, start: int) -> None:
+        keys = step.batch.keys[self._column]
+        _write(step.card_states[self.name], step.arrivals, keys, features, start)
+
+
+@leaf_kernel
+def _write(states: Array, arrivals: Array, keys: U64, features: F32, start: int) -> None:
+    for i in range(len(arrivals)):
+        slots, arrival, out = state_of(states, arrivals, i), arrivals[i], features[i, start:]
+        tag = np.float32((keys[i] >> np.uint64(41)) + np.uint64(1))  # 23 bits fit a float32 exactly
+        slot = _slot_of(slots, tag) if keys[i] else ABSENT
+        if slot == ABSENT:
+            out[_AT.visits], out[_AT.against_usual] = 0, np.nan
+        else:
+            out[_AT.visits] = slots.visits[slot] * arrival.month_kept
+            out[_AT.against_usual] = np.exp(arrival.log_amount - slots.log_amount[slot])
+        if arrival.rank == LEFT_OUT:
+            continue
+        for other in range(len(slots.visits)):
+            slots.visits[other] *= arrival.month_kept
+        if keys[i]:
+            _visit(slots, slot if slot != ABSENT else _make_room(slots, tag), arrival)
+
+
+@leaf_kernel
+def _slot_of(slots: Record, tag: np.float32) -> int:
+    for slot in range(len(slots.tag)):
+        if slots.tag[slot] == tag:
+            return slot
+    return ABSENT
+
+
+@leaf_kernel
+def _make_room(slots: Record, tag: np.float32) -> int:
+    """Give the least visited slot to this value."""
+    slot = 0
+    for other in range(1, len(slots.tag)):
+        if slots.visits[other] < slots.visits[slot]:
+            slot = other
+    slots.tag[slot], slots.visits[slot], slots.log_amount[slot] = tag, 0, 0
+    return slot
+
+
+@leaf_kernel
+def _visit(slots: Record, slot: int, arrival: Record) -> None:
+    slots.visits[slot] += arrival.month_added
+    share = arrival.month_added / slots.visits[slot]
+    slots.log_amount[slot] += share * (arrival.log_amount - slots.log_amount[slot])
