@@ -28,8 +28,9 @@ def leaf_kernel(function: _Function) -> _Function:
     """A kernel that allocates nothing, and so need not count references to its arrays.
 
     Counting costs two atomic operations per array and call, which is more than most helpers do.
+    For the same reason it is built into its callers.
     """
-    return _compiled(function, _nrt=False)
+    return _compiled(function, _nrt=False, forceinline=True)
 
 
 def _compiled(function: _Function, **options: bool) -> _Function:

@@ -106,6 +106,8 @@ def test_only_committed_records_and_offsets_are_seen(kafka, topic, own):
     own(kafka.writer(topic))
     assert kafka.end_offsets(topic, [0]) == {0: 8}
     assert values(kafka, topic) == [b"kept", b"kept too"]
+    found = read_spans(kafka, topic, retained(kafka, topic))
+    assert [offset for records in found for offset in records.offsets] == [0, 4]
 
 
 def test_either_client_reads_the_offset_metadata_that_the_other_committed(

@@ -44,10 +44,11 @@ class Intake:
 
     def read(self, records: Records) -> Decoded:
         """The messages that enter history."""
-        decoded = self._decoder.decode(records.values)
         if not self.fields.core.time:
-            return decoded
-        stamped = records.timestamps[decoded.positions]
+            return self._decoder.decode(records.values)
+        stamped = records.timestamps  # now, while the records are still in the processor's cache
+        decoded = self._decoder.decode(records.values)
+        stamped = stamped[decoded.positions]
         ahead = np.flatnonzero((decoded.batch.time > stamped + self._lead) & (stamped >= 0))
         if not len(ahead):
             return decoded

@@ -147,6 +147,13 @@ def space_length(data: Bytes, at: int, end: int) -> int:
 
 @leaf_kernel
 def trim(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    if start >= end or (SPACE < data[start] < 128 and SPACE < data[end - 1] < 128):
+        return start, end
+    return _trim_spaces(data, start, end)
+
+
+@leaf_kernel
+def _trim_spaces(data: Bytes, start: int, end: int) -> tuple[int, int]:
     while start < end and space_length(data, start, end):
         start += space_length(data, start, end)
     while start < end:
