@@ -82,6 +82,7 @@ SAVED = {
     "no separators": lambda rows: as_csv(rows, {"time": "{:%Y%m%d%H%M%S}".format}),
     "day first": lambda rows: as_csv(rows, {"time": "{:%d.%m.%Y %H:%M:%S}".format}),
     "month first": lambda rows: as_csv(rows, {"time": "{:%m/%d/%Y %I:%M:%S %p}".format}),
+    "cards with a point": lambda rows: as_csv(rows, {"card": "{}.0".format}),
     "long cards": lambda rows: as_csv(rows, {"card": "000{}".format}),
 }
 

@@ -21,6 +21,7 @@ from fraudband.records.tables import (
     settled,
 )
 from fraudband.records.values.numbers import Mark
+from fraudband.records.values.text import LARGEST_EXACT
 
 BATCH_ROWS = 32_768
 
@@ -171,14 +172,24 @@ class Source:
         leaves = dict(self._leaves(typed))
         # Every value is taken as text, so that no guess at a type can round a card number.
         values = f"json_extract_string(json, [{', '.join(leaves)}]) AS value"
-        self._from = f"(SELECT {values} FROM read_json_objects({file}))"
-        self._fields = {f"value[{at}]": name for at, name in enumerate(leaves.values(), 1)}
+        self._from = f"(SELECT json, {values} FROM read_json_objects({file}))"
+        self._fields = {
+            _keeping_exponent(f"value[{at}]", pointer): name
+            for at, (pointer, name) in enumerate(leaves.items(), 1)
+        }
 
     def _store(self, fields: Iterable[str]) -> str:
         table = f"file_{uuid.uuid4().hex}"
         chosen = ", ".join(f"{sql} AS c{at}" for at, sql in enumerate(fields))
         self._database.execute(f"CREATE TABLE {table} AS SELECT {chosen} FROM {self._from}")
         return table
+
+
+def _keeping_exponent(text: str, pointer: str) -> str:
+    """DuckDB pads a large float with zeros, which would hide that it has lost digits."""
+    is_large = f"suffix({text}, '.0') AND try_cast({text} AS DOUBLE) > {LARGEST_EXACT:.0f}"
+    as_float = f"if(json_type(json, {pointer}) = 'DOUBLE', printf('%.17E', {text}::DOUBLE), {text})"
+    return f"if({is_large}, {as_float}, {text})"
 
 
 def _as_integer_ids(column: pa.Array, name: str) -> pa.Array:

@@ -196,16 +196,9 @@ def means_no_value(data: Bytes, start: int, end: int) -> bool:
 
 @leaf_kernel
 def is_rounded(data: Bytes, start: int, end: int) -> bool:
-    """Whether it is like 4.11111E+15, or like 41111100000000000.0, which no float holds exactly."""
+    """Whether it is like 4.11111E+15, as a spreadsheet saves a long number."""
     if end - start < 4 or not is_digit(data[start]):
         return False
-    if data[end - 2] == POINT and data[end - 1] == ZERO:
-        whole = 0
-        for at in range(start, end - 2):
-            if not is_digit(data[at]):
-                return False
-            whole = min(whole * 10 + int(data[at]) - ZERO, 2**54)
-        return whole > 2**53
     at = start + 1
     if data[at] in (POINT, COMMA):
         at += 1
