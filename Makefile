@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
+# Idle BLAS threads spin, and take the cores from the tests.
+export OPENBLAS_NUM_THREADS := 1
 
 .PHONY: demo lint check test lowest kafka bench
 
@@ -14,16 +16,16 @@ lint: .venv/.test
 	$(BIN)/lint-imports
 
 check: lint
-	TEST_WITHOUT_SERVERS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2 --quiet -rf
+	TEST_WITHOUT_SERVERS=1 $(BIN)/pytest -m "not slow" -n 2 --quiet -rf
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 lowest: .venv/.test
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear .venv/lowest
 	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable '.[test]'
-	.venv/lowest/bin/pytest
+	.venv/lowest/bin/pytest -n 2
 
 kafka:
 	$(PYTHON) tools/broker.py

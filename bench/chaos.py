@@ -21,7 +21,7 @@ def one_run(world: World, model: Model, data: Path, client: str) -> list[object]
     model_file = world.folder / "chaos.onnx"
     model_file.write_bytes(model.content)
     with Broker() as broker, Deployment("chaos", model, 8, broker.address, client) as site:
-        exits = run_chaos(site, broker, model_file, data, kills=30, restarts=2)
+        exits, repairs = run_chaos(site, broker, model_file, data, kills=30, restarts=2)
         site.assert_scored_as(expected := world.scores(data, model))
         found = site.decisions()
         difference = np.abs(
@@ -36,6 +36,7 @@ def one_run(world: World, model: Model, data: Path, client: str) -> list[object]
             f"{flagged.mean():.3%}",
             worst_excess(flagged, Band()),
             exits,
+            len(repairs),
         ]
 
 
@@ -56,6 +57,7 @@ def main() -> None:
             "rate",
             "budgets over beta",
             "exits",
+            "repairs",
         ],
         rows,
     )

@@ -15,7 +15,7 @@ def run_blind() -> None:
         patch("fraudband.model.reasons.Explainer.explain", lambda _, rows: [[]] * len(rows)),
         patch("fraudband.model.drift.Drift.observe", lambda *_: None),
         patch("fraudband_daemon.messages.outbox.Outbox.count_committed", lambda *_: None),
-        patch("fraudband_daemon.worker.side_jobs.SideJob.keep", lambda *_: None),
+        patch("fraudband_daemon.worker.side_jobs.SideJobs.keep", lambda *_, **__: None),
     ):
         main()
 

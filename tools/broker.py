@@ -52,7 +52,7 @@ def free_port() -> int:
 
 
 class Broker:
-    """One node that is both broker and controller, with its data in a temporary folder."""
+    """One node with its data in a temporary folder. A cluster's first is its controller too."""
 
     def __init__(
         self,
@@ -60,6 +60,7 @@ class Broker:
         properties: Mapping[str, object] | None = None,
         listeners: Mapping[str, str] | None = None,
         format_options: Sequence[str] = (),
+        joining: "Broker | None" = None,
     ) -> None:
         """`listeners` maps the names of further listeners to their security protocols."""
         self._java = ["java", *_MEMORY, "-cp", f"{jars()}/*"]
@@ -89,12 +90,21 @@ class Broker:
             "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
             **(properties or {}),
         }
+        self.cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        if joining:
+            self.cluster = joining.cluster
+            settings |= {
+                "process.roles": "broker",
+                "node.id": self._ports["PLAIN"],
+                "listeners": f"PLAIN://{self.address}",
+                "controller.quorum.bootstrap.servers": joining.addresses["CONTROLLER"],
+            }
+        self.node_id = settings["node.id"]
         self._file = self.folder / "server.properties"
         self._file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         options = [
-            "--standalone",
-            f"--cluster-id={cluster}",
+            *([] if joining else ["--standalone"]),
+            f"--cluster-id={self.cluster}",
             f"--config={self._file}",
             *format_options,
         ]

@@ -1,8 +1,6 @@
 """The commands that talk to Kafka."""
 
 import logging
-import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +11,7 @@ import click
 from fraudband.progress import Progress
 from fraudband_cli import options
 from fraudband_cli.connection import connected
+from fraudband_cli.stopping import stop_on_signals
 from fraudband_cli.terminal import progress_bar, say
 
 if TYPE_CHECKING:
@@ -55,14 +54,6 @@ def _feeding(
     say(*dataset.notes(), aside=True)
 
 
-def _stop_on_signals() -> threading.Event:
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # From another thread, as the interrupted one may hold the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    return stop
-
-
 @click.command()
 @click.option("--kafka", metavar="HOST:PORT", help="Use this broker instead of one in memory.")
 def demo(kafka: str | None) -> None:
@@ -86,18 +77,18 @@ def run(model: Path, config: Path | None, **band: Any) -> None:
     \b
     Example: FRAUDBAND_KAFKA__BOOTSTRAP_SERVERS=localhost:9092 fraudband run -m model.onnx
     """
-    stop = _stop_on_signals()
+    stop = stop_on_signals()
     from fraudband_daemon.monitoring.health import Health, serving
     from fraudband_daemon.monitoring.logs import log_as_json
     from fraudband_daemon.monitoring.metrics import Metrics
-    from fraudband_daemon.worker.loop import Worker
+    from fraudband_daemon.worker.loop import Worker, run_worker
 
     loaded, settings = _load(model, config, band)
     with connected(settings) as kafka:
         log_as_json(settings.log.level)
         health = Health(Metrics())
         with serving(settings.metrics, health):
-            Worker(kafka, settings, loaded, _registry_at(model), health).run(stop)
+            run_worker(lambda: Worker(kafka, settings, loaded, _registry_at(model), health), stop)
 
 
 @click.command()
@@ -198,7 +189,7 @@ def archive(folder: Path, model: Path, config: Path | None, every: str, once: bo
     \b
     Example: fraudband archive archive/ -m model.onnx
     """
-    stop = _stop_on_signals()
+    stop = stop_on_signals()
     from fraudband.storage.archive import Archive
     from fraudband_daemon.jobs.archiver import Archiver
     from fraudband_daemon.monitoring.logs import log_as_json
@@ -229,6 +220,25 @@ def resend(model: Path, config: Path | None) -> None:
         f"Resent {tally['resent']:,}. Still unreadable, and kept: {tally['unreadable']:,}. "
         f"Expired: {tally['expired']:,}."
     )
+
+
+@click.command()
+@options.settings
+def repair(config: Path | None) -> None:
+    """End Kafka transactions that a broker has left open on the daemon's topics.
+
+    \b
+    Example: fraudband repair
+    """
+    from fraudband_daemon.jobs import repair
+
+    settings, count = options.load_settings(config), 0
+    with connected(settings) as kafka:
+        for topic, partition, offset, committed in repair.repair(kafka, settings):
+            outcome = "Committed" if committed else "Aborted"
+            say(f"{outcome} the one at offset {offset} of partition {partition} of {topic}.")
+            count += 1
+    say(f"Ended {count} hanging Kafka transactions.")
 
 
 @click.group()
@@ -290,4 +300,4 @@ def import_(file: Path, transactions: str, model: Path, config: Path | None, **l
         )
 
 
-COMMANDS = (demo, run, replay, seed, doctor, archive, resend, labels)
+COMMANDS = (demo, run, replay, seed, doctor, archive, resend, repair, labels)

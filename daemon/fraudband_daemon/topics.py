@@ -2,18 +2,20 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from fraudband.config import DAY, Config
 from fraudband.errors import FraudbandError
 from fraudband.features.groups.fraud_reports import MEMORY
-from fraudband_daemon.kafka.port import AccessDenied, BrokerError, Kafka
+from fraudband_daemon.kafka.port import AccessDenied, BrokerError, Kafka, Rejected
 from fraudband_daemon.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_TUNING = ("segment.bytes", "segment.ms", "min.insync.replicas")  # which some services forbid
+_LARGEST_BATCH = 1_000_000  # bytes that a client sends to one partition at a time
 MATURED_DAYS = 30  # detection metrics cover this many days, once they have matured
 
 
@@ -52,17 +54,41 @@ def _kept_for(seconds: float) -> dict[str, str]:
 
 
 def ensure_topics(kafka: Kafka, settings: Settings, config: Config) -> None:
-    count = ensure_topic(kafka, settings.topics.transactions, None, {})
+    ensure_topic(kafka, settings.topics.transactions, None, {})
+    ensure_outputs(kafka, settings, config)
+
+
+def ensure_outputs(kafka: Kafka, settings: Settings, config: Config) -> None:
+    """They are replicated as the input is: a broker's own default is 1, however many there are."""
+    count = kafka.partition_count(settings.topics.transactions)
+    replicas = kafka.replication(settings.topics.transactions)
+    in_sync = {"min.insync.replicas": str(_fewest_in_sync(replicas))}
     for name, like_input, topic_config in wanted_topics(settings, config):
-        ensure_topic(kafka, name, count if like_input else 1, topic_config)
+        ensure_topic(kafka, name, count if like_input else 1, topic_config | in_sync, replicas)
 
 
-def ensure_topic(kafka: Kafka, name: str, partitions: int | None, config: Mapping[str, str]) -> int:
+def _fewest_in_sync(replicas: int) -> int:
+    """With three, any one broker may be lost, and scoring goes on with nothing lost."""
+    return 2 if replicas > 2 else 1
+
+
+def ensure_topic(
+    kafka: Kafka,
+    name: str,
+    partitions: int | None,
+    config: Mapping[str, str],
+    replicas: int | None = None,
+) -> int:
     """Create it if it is missing, and return its number of partitions."""
     try:
         if count := kafka.partition_count(name):
             return count
-        kafka.create_topic(name, partitions, config)
+        try:
+            kafka.create_topic(name, partitions, config, replicas)
+        except Rejected as error:
+            log.warning("Creating topic %s without %s: %s", name, ", ".join(_TUNING), error)
+            needed = {key: value for key, value in config.items() if key not in _TUNING}
+            kafka.create_topic(name, partitions, needed, replicas)
     except AccessDenied as error:
         raise AccessDenied(
             f"cannot see or create topic {name}; ask for it and its ACLs ({error})"
@@ -76,23 +102,37 @@ def ensure_topic(kafka: Kafka, name: str, partitions: int | None, config: Mappin
     raise FraudbandError(f"topic {name} was created but does not answer; check the broker's log")
 
 
-def warn_of_retention(kafka: Kafka, settings: Settings, config: Config) -> None:
-    with suppress(AccessDenied):  # reading a topic's settings takes a right that scoring does not
-        for problem in retention_problems(kafka, settings, config):
-            log.warning("%s", problem)
+def warn_of_settings(kafka: Kafka, settings: Settings, config: Config) -> None:
+    for problem in setting_problems(kafka, settings, config):
+        log.warning("%s", problem)
 
 
-def retention_problems(kafka: Kafka, settings: Settings, config: Config) -> list[str]:
-    """Existing topics that forget too soon, each with its fix."""
-    problems = []
+def setting_problems(kafka: Kafka, settings: Settings, config: Config) -> Iterator[str]:
+    """Existing topics that would lose or reject something, each with its fix."""
+    replicas = kafka.replication(settings.topics.transactions)
     for name, _, wanted in wanted_topics(settings, config):
-        if not wanted or not kafka.partition_count(name):
-            continue
-        actual = kafka.topic_config(name)
-        if "cleanup.policy" in wanted and actual["cleanup.policy"] != "compact":
-            problems.append(f"topic {name} would lose snapshots; set cleanup.policy=compact")
-        elif 0 <= int(actual["retention.ms"]) < int(wanted.get("retention.ms", 0)):
-            problems.append(
-                f"topic {name} forgets too soon; set retention.ms={wanted['retention.ms']}"
-            )
-    return problems
+        # Reading a topic's settings takes a right that scoring does not.
+        with suppress(AccessDenied):
+            if not kafka.partition_count(name):
+                continue
+            if (own := kafka.replication(name)) < replicas:
+                yield f"topic {name} has {own} of the input's {replicas} replicas; reassign it"
+            actual = kafka.topic_config(name)
+            for problem in _problems(actual, wanted, own, name != settings.topics.labels):
+                yield f"topic {name} {problem}"
+
+
+def _problems(
+    actual: Mapping[str, str], wanted: Mapping[str, str], replicas: int, is_output: bool
+) -> Iterator[str]:
+    if "cleanup.policy" in wanted and actual["cleanup.policy"] != "compact":
+        yield "would lose snapshots; set cleanup.policy=compact"
+    if 0 <= int(actual["retention.ms"]) < int(wanted.get("retention.ms", 0)):
+        yield f"forgets too soon; set retention.ms={wanted['retention.ms']}"
+    if "retention.ms" in wanted and int(actual.get("retention.bytes", -1)) >= 0:
+        yield "forgets whenever it is full; set retention.bytes=-1"
+    if is_output and int(actual.get("max.message.bytes", _LARGEST_BATCH)) < _LARGEST_BATCH:
+        yield f"would reject large records; set max.message.bytes={_LARGEST_BATCH}"
+    fewest = _fewest_in_sync(replicas)
+    if int(actual.get("min.insync.replicas", fewest)) < fewest:
+        yield f"could lose what was committed with one broker; set min.insync.replicas={fewest}"

@@ -58,6 +58,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A worker cannot reach Kafka.
+      - alert: FraudbandTopicBlocked
+        expr: max by (job, topic) (fraudband_blocked_partitions) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: An open Kafka transaction keeps a topic from being read.
+      - alert: FraudbandStrayTransactions
+        expr: >-
+          sum by (job) (rate(fraudband_stray_transactions_total[10m]))
+          > 0.005 * sum by (job) (rate(fraudband_transactions_total[10m]))
+        labels: {severity: warning}
+        annotations:
+          summary: Transactions come on other partitions than their cards, and are scored without history.
       - alert: FraudbandNotScoring
         expr: fraudband_ready == 0 or up{job="fraudband"} == 0 or absent(up{job="fraudband"})
         for: 5m

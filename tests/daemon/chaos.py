@@ -6,13 +6,20 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from fraudband_daemon.jobs.repair import repair
 from fraudband_daemon.jobs.replay import label_messages, transaction_messages
 from fraudband_daemon.kafka.port import BrokerError
 from fraudband_daemon.topics import ensure_topics
 from tests.daemon.deployment import wait_for
+
+
+class Chaos(NamedTuple):
+    exits: list[int]
+    repairs: list
 
 
 def run_chaos(site, broker, model_file, data, kills, restarts, seed=0):
@@ -46,10 +53,17 @@ def run_chaos(site, broker, model_file, data, kills, restarts, seed=0):
     def scoring(worker):
         return worker.metric("partitions") and worker.get("/readyz")[0] == 200
 
+    def repair_if_asked():
+        """As whoever is on call would, after the broker's own fault."""
+        if any("fraudband repair" in worker.get("/readyz")[1] for worker in workers):
+            repairs.extend(repair(site.kafka, settings))
+        return True
+
     def one_scoring(workers):
+        repair_if_asked()
         return next(filter(scoring, rng.sample(workers, len(workers))), None)
 
-    workers = [start(), start()]
+    workers, repairs = [start(), start()], []
     for at, upset in enumerate(upsets):
         victim = wait_for(partial(one_scoring, workers), 180)
         with ThreadPoolExecutor() as background:
@@ -66,11 +80,22 @@ def run_chaos(site, broker, model_file, data, kills, restarts, seed=0):
                 victim.process.send_signal(signal.SIGCONT)
             feeding.result()
         if upset == "restart":
+            # One that has never reached the broker rightly takes its address for wrong, and exits.
+            for worker in workers:
+                wait_for(lambda worker=worker: worker.get("/healthz")[0])
             broker.stop()
             broker.start()
-            wait_for(lambda: _lag(site) is not None)
-    wait_for(lambda: all(worker.get("/healthz") for worker in workers) and _lag(site) == 0, 600)
-    return [worker.stop() for worker in workers]
+            wait_for(lambda: repair_if_asked() and _lag(site) is not None)
+    wait_for(lambda: repair_if_asked() and _lag(site) == 0 and _all_readable(site), 600)
+    return Chaos([worker.stop() for worker in workers], repairs)
+
+
+def _all_readable(site):
+    for topic in (site.topics.alerts, site.topics.decisions):
+        written = site.kafka.end_offsets(topic, [0], committed=False)
+        if site.kafka.end_offsets(topic, [0]) != written:
+            return False
+    return True
 
 
 def _lag(site):

@@ -20,6 +20,11 @@ FraudbandDeadLetters:
   fraudband_dead_letters_total{reason="tombstone"}: {firing: 0+0x590 1+0x10, quiet: 0 5+0x600}
 FraudbandBrokerLost:
   fraudband_broker_up: {firing: 1+0x590 0+0x10, quiet: 1+0x599 0}
+FraudbandTopicBlocked:
+  fraudband_blocked_partitions{topic="fraudband.alerts"}: {firing: 0+0x598 1 1, quiet: 1+0x590 0+0x10}
+FraudbandStrayTransactions:
+  fraudband_stray_transactions_total: {firing: 0+30x600, quiet: 0+1x600}
+  fraudband_transactions_total{outcome="passed"}: 0+1000x600
 FraudbandNotScoring:
   fraudband_ready: {firing: 1+0x590 0+0x10, quiet: 1+0x598 0 0}
   up{job="fraudband"}: 1+0x600

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import threading
 from contextlib import ExitStack
 
@@ -135,7 +136,11 @@ def test_a_zombie_is_fenced(deploy, world, monkeypatch):
             commit()
 
         monkeypatch.setattr(zombie, "_commit", overtaken)
-        assert not zombie.step()
+        zombie.step()
+        assert zombie._ownership.has_uncommitted
+        monkeypatch.setattr(zombie, "_commit", commit)
+        for _ in range(3):
+            zombie.step()
     site.assert_scored_as(world.live_scores)
     assert_in_band(site.decisions()["outcome"] >= 2, CONFIG.band)
 
@@ -168,8 +173,8 @@ def test_a_snapshot_spares_the_input_before_it(halfway, world):
 
 def test_snapshots_do_not_pile_up(halfway):
     latest = dict(halfway.records(halfway.topics.state))
-    chunks = [key for key, value in latest.items() if value and not key.endswith(b"threshold")]
-    assert len(latest) > len(chunks) + 2
+    chunks = [key for key, value in latest.items() if value and key[-1:].isdigit()]
+    assert None in latest.values()
     assert len(chunks) == sum(found.snapshot.chunks for found in halfway.checkpoints().values())
 
 
@@ -251,7 +256,7 @@ def test_mostly_unreadable_input_is_held_until_the_producer_is_mended(deploy, wo
 
 
 @pytest.mark.parametrize("workers", [1, 4], ids=["sees every partition", "sees one"])
-def test_input_that_is_not_keyed_by_card_is_refused(deploy, world, workers):
+def test_input_that_is_not_keyed_by_card_is_held(deploy, world, workers):
     site = deploy(4)
     with ExitStack() as stack:
         running = [stack.enter_context(site.worker()) for _ in range(workers)]
@@ -265,8 +270,10 @@ def test_input_that_is_not_keyed_by_card_is_refused(deploy, world, workers):
                 ],
                 partition=partition,
             )
-        with pytest.raises(FraudbandError, match=r"not keyed by card.*REKEY"):
-            site.drain(*running)
+        for each in running * 3:
+            each.step()
+            assert re.search(r"not keyed by card.*REKEY", each.health.unready)
+        assert len(site.decisions()["id"]) == 0
 
 
 @pytest.mark.parametrize("driver", [None, "kafka-python", "librdkafka"])

@@ -4,7 +4,7 @@ import numpy as np
 
 from fraudband.arrays import F64, I32, I64, U64, Array, Record
 from fraudband.config import DAY
-from fraudband.features.index import ABSENT, home, probe
+from fraudband.features.index import ABSENT, home
 from fraudband.kernels import leaf_kernel, prefetch_row
 
 HORIZON = 120 * DAY  # a card that is silent for longer starts afresh
@@ -73,17 +73,44 @@ def _is_near(card: Record, time: float) -> bool:
 
 
 @leaf_kernel
-def _locate(index: I32, cards: Array, keys: U64, tally: I64, key: np.uint64, time: float) -> int:
+def _probe(index: I32, cards: Array, key: np.uint64, partition: int) -> tuple[int, float]:
+    """The place in the index of this card's row on this partition, or else where it would go.
+
+    Also the greatest activity of the rows on other partitions that were met on the way.
+    """
+    place, elsewhere = home(index, key), 0.0
+    while index[place] != ABSENT:
+        card = cards[index[place]]
+        if card.key == key:
+            if card.partition == partition:
+                break
+            elsewhere = max(elsewhere, card.activity)
+        place = (place + 1) & (len(index) - 1)
+    return place, elsewhere
+
+
+@leaf_kernel
+def enter_cards(index: I32, cards: Array, first_row: int) -> None:
+    for row in range(first_row, len(cards)):
+        index[_probe(index, cards, cards[row].key, cards[row].partition)[0]] = row
+
+
+@leaf_kernel
+def _locate(
+    index: I32, cards: Array, tally: I64, key: np.uint64, partition: int, time: float
+) -> int:
     """The row for this card at this time, which is new or stale if `_is_near` says no.
 
     A card has up to two rows, for eras more than a horizon apart. So a transaction dated years
-    off starts a second era, and leaves the first for the transactions that follow.
+    off starts a second era, and leaves the first for the transactions that follow. One that
+    strays to another partition has a row there, so a partition's rows follow from its input alone.
     """
-    first_place = probe(index, keys, key)
+    first_place, elsewhere = _probe(index, cards, key, partition)
     first = index[first_place]
+    tally[STRAYS] += elsewhere > (0 if first == ABSENT else cards[first].activity)
     if first != ABSENT and _is_near(cards[first], time):
         return int(first)
-    second_place = probe(index, keys, key ^ _SECOND_ERA)
+    second_place, _ = _probe(index, cards, key ^ _SECOND_ERA, partition)
     second = index[second_place]
     if second != ABSENT and _is_near(cards[second], time):
         return int(second)
@@ -95,14 +122,14 @@ def _locate(index: I32, cards: Array, keys: U64, tally: I64, key: np.uint64, tim
     tally[USED] += 1
     index[first_place if first == ABSENT else second_place] = row
     cards[row].key = key if first == ABSENT else key ^ _SECOND_ERA
+    cards[row].partition = partition
     cards[row].seen = cards[row].unsaved = 0
     return row
 
 
 @leaf_kernel
-def _start_afresh(card: Record, time: float, partition: int) -> None:
+def _start_afresh(card: Record, time: float) -> None:
     card.seen = card.activity = 0
-    card.partition = partition
     for place in range(RECENT):
         card.recent_time[place] = card.recent_fingerprint[place] = 0
     card.recent_time[0] = time
@@ -129,13 +156,13 @@ def _remember(card: Record, time: float, fingerprint: np.uint32) -> int:
 
 @leaf_kernel
 def arrive(
-    table: tuple[I32, Array, U64, I64],
+    table: tuple[I32, Array, I64],
     spill: tuple[Array, I64],
     batch: tuple[U64, F64, F64, U64, I32],
     arrivals: Array,
 ) -> None:
     """Fill `arrivals`. A row that a snapshot has yet to copy goes to `spill` before it changes."""
-    index, cards, card_keys, tally = table
+    index, cards, tally = table
     spilled_cards, spilled_rows = spill
     fingerprints, times, amounts, keys, partitions = batch
     for i in range(len(times)):
@@ -149,7 +176,7 @@ def arrive(
             # The table's last row belongs to no card.
             arrival.row, arrival.afresh, arrival.seen = len(cards) - 1, True, 0
             continue
-        arrival.row = _locate(index, cards, card_keys, tally, keys[i], time)
+        arrival.row = _locate(index, cards, tally, keys[i], partitions[i], time)
         card = cards[arrival.row]
         if card.unsaved:
             card.unsaved = 0
@@ -158,8 +185,7 @@ def arrive(
             tally[SPILLED] += 1
         arrival.afresh = not _is_near(card, time)
         if arrival.afresh:
-            _start_afresh(card, time, partitions[i])
-        tally[STRAYS] += card.partition != partitions[i]
+            _start_afresh(card, time)
 
         arrival.seen = card.seen
         for place in range(RECENT):

@@ -7,8 +7,17 @@ import numpy as np
 
 from fraudband.arrays import I32, I64, U64, Array, Bools, Bytes
 from fraudband.config import DAY
-from fraudband.features.arrivals import ARRIVAL, CARD, HORIZON, SPILLED, STRAYS, USED, arrive
-from fraudband.features.index import build_index, enter
+from fraudband.features.arrivals import (
+    ARRIVAL,
+    CARD,
+    HORIZON,
+    SPILLED,
+    STRAYS,
+    USED,
+    arrive,
+    enter_cards,
+)
+from fraudband.features.index import empty_index
 from fraudband.formats import converted
 from fraudband.kernels import leaf_kernel
 from fraudband.records.batch import Batch
@@ -26,7 +35,7 @@ class CardTable:
         self._has_ids = has_ids
         self.parts: dict[str, Array] = {CARDS: np.zeros(1024, CARD)}
         self._tally = np.zeros(3, np.int64)
-        self._index = build_index(self._keys, len(self._cards))
+        self._reindex()
         self._no_spill = _new_spill(0)
         self._set_aside: dict[str, bytearray] = {}  # by part, rows for the running snapshot
         self._cursor: int | None = None  # how far that has got
@@ -44,16 +53,12 @@ class CardTable:
 
     @property
     def strays(self) -> int:
-        """How many transactions came on another partition than their card's first."""
+        """How many transactions came on another partition than most of their card's."""
         return int(self._tally[STRAYS])
 
     @property
     def _cards(self) -> Array:
         return self.parts[CARDS]
-
-    @property
-    def _keys(self) -> U64:
-        return self._cards["key"][: len(self)]
 
     def hold(self, parts: Mapping[str, np.dtype[Any]]) -> None:
         """Have these parts and no others. If that is a change, any running snapshot is given up."""
@@ -73,7 +78,7 @@ class CardTable:
         arrivals = np.zeros(batch.size, ARRIVAL)
         spilled_cards, rows = self._no_spill if self._cursor is None else _new_spill(batch.size)
         arrive(
-            (self._index, self._cards, self._cards["key"], self._tally),
+            (self._index, self._cards, self._tally),
             (spilled_cards, rows),
             (self.fingerprints(batch), batch.time, batch.amount, batch.card, partitions),
             arrivals,
@@ -122,7 +127,7 @@ class CardTable:
             stored = _as_bytes(converted(piece[name], part.dtype)) if name in piece else 0
             _as_bytes(part)[start:end] = stored
         self._tally[USED] = end
-        enter(self._index, self._keys, start)
+        enter_cards(self._index, self._cards[:end], start)
 
     def fingerprints(self, batch: Batch) -> U64:
         """What tells one of a card's transactions from another: its id, else all else about it."""
@@ -132,6 +137,10 @@ class CardTable:
         for part in (batch.amount.view(np.uint64), *batch.keys.values()):
             mixed = (mixed ^ (mixed >> np.uint64(29)) ^ part) * _MIXER
         return mixed
+
+    def _reindex(self) -> None:
+        self._index: I32 = empty_index(len(self._cards))
+        enter_cards(self._index, self._cards[: len(self)], 0)
 
     def _in_partitions(self, partitions: Collection[int]) -> Bools:
         return np.isin(self._cards["partition"][: len(self)], list(partitions))
@@ -152,7 +161,7 @@ class CardTable:
             # In place, so that the allocator can move pages rather than copy them.
             part.resize(capacity, refcheck=False)
         if len(self._index) < 2 * capacity:
-            self._index = build_index(self._keys, capacity)
+            self._reindex()
 
     def _active(self) -> Bools:
         """Rows that are not long idle by their partition's median, which no stray date can move."""
@@ -174,7 +183,7 @@ class CardTable:
         for part in self.parts.values():
             _compact(part, kept)
         self._tally[USED] = kept.sum()
-        self._index = build_index(self._keys, len(self._cards))
+        self._reindex()
         if self._cursor is not None:
             self._cursor = 0
 

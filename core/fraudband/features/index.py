@@ -8,9 +8,13 @@ from fraudband.kernels import leaf_kernel
 ABSENT = -1
 
 
+def empty_index(capacity: int) -> I32:
+    """One that stays at most half full until it holds `capacity` keys."""
+    return np.full(1 << (2 * capacity - 1).bit_length(), ABSENT, np.int32)
+
+
 def build_index(keys: U64, capacity: int) -> I32:
-    """An index of `keys` that stays at most half full until it holds `capacity` of them."""
-    index = np.full(1 << (2 * capacity - 1).bit_length(), ABSENT, np.int32)
+    index = empty_index(capacity)
     enter(index, keys, 0)
     return index
 

@@ -1,6 +1,7 @@
 """The private DuckDB that reads and sorts files, spilling to a temporary folder."""
 
 import glob
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,12 +13,15 @@ from fraudband.errors import FraudbandError
 
 Database = duckdb.DuckDBPyConnection
 
+_MOST_THREADS = 4  # each has buffers of its own, which must fit the limit on memory together
+
 
 @contextmanager
 def open_database() -> Iterator[Database]:
     with tempfile.TemporaryDirectory(prefix="fraudband-") as spill:
         settings: dict[str, str | bool | int | float | list[str]] = {
             "memory_limit": "1GB",
+            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
             "temp_directory": spill,
             "autoinstall_known_extensions": False,
         }

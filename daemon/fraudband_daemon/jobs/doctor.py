@@ -1,9 +1,10 @@
 """Checks a deployment before it starts, and changes nothing."""
 
+import time
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -13,13 +14,15 @@ from fraudband.errors import FraudbandError
 from fraudband.model import Model
 from fraudband.records.labels import read_labels
 from fraudband_daemon.kafka import connect
+from fraudband_daemon.kafka.hanging import Transactions
 from fraudband_daemon.kafka.port import AccessDenied, BrokerError, Kafka
 from fraudband_daemon.kafka.reading import all_partitions, sample
 from fraudband_daemon.lineup import Lineup
 from fraudband_daemon.messages.intake import Intake
+from fraudband_daemon.monitoring.blockages import describe_blockage, partitions_in_use
 from fraudband_daemon.settings import Settings
 from fraudband_daemon.state.losses import committed_checkpoints, has_other_secret
-from fraudband_daemon.topics import retention_problems, wanted_topics
+from fraudband_daemon.topics import setting_problems, wanted_topics
 
 Status = Literal["ok", "note", "FAIL"]
 _SAMPLE = 500  # records per partition
@@ -39,7 +42,8 @@ def examine(settings: Settings, model: Model) -> Iterator[Finding]:
                 "broker",
                 "secret",
                 "topics",
-                "retention",
+                "settings",
+                "blockages",
                 "group",
                 "transactions",
                 "labels",
@@ -101,8 +105,8 @@ class _Doctor:
             else:
                 yield "note", f"{name} is missing; `run` will create it, if it has the right"
 
-    def retention(self) -> _Results:
-        problems = retention_problems(self._kafka, self._settings, self._config)
+    def settings(self) -> _Results:
+        problems = list(setting_problems(self._kafka, self._settings, self._config))
         if self._config.columns.card and self._kafka.partition_count(
             name := self._settings.scored_topic
         ):
@@ -115,10 +119,28 @@ class _Doctor:
                     f"topic {name} must keep every record for retention.ms={needed:.0f} or more, "
                     "to be replayed"
                 )
+            if int(kept.get("retention.bytes", -1)) >= 0:
+                yield (
+                    "note",
+                    f"topic {name} has a retention.bytes, so may forget input that is needed",
+                )
         for problem in problems:
             yield "FAIL", problem
         if not problems:
-            yield "ok", "long enough"
+            yield "ok", "the topics keep, take and replicate enough"
+
+    def blockages(self) -> _Results:
+        settings, blocked = self._settings, False
+        idle_since = time.time() - seconds(settings.kafka.session_timeout)
+        with closing(Transactions(settings.kafka)) as transactions:
+            for topic, partitions in partitions_in_use(self._kafka, settings, self._config).items():
+                with suppress(AccessDenied):  # on topics that these credentials only write
+                    for found in transactions.open_on(topic, partitions):
+                        if found.last_written < idle_since:
+                            blocked = True
+                            yield "FAIL", describe_blockage(settings, *found[:3])
+        if not blocked:
+            yield "ok", "no Kafka transaction has been left open"
 
     def group(self) -> _Results:
         kafka, settings, topic = self._kafka, self._settings.kafka, self._settings.scored_topic

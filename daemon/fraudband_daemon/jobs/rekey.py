@@ -14,7 +14,8 @@ from fraudband.records.codecs.decoded import ROW_NUMBER_FIELD, Decoded
 from fraudband_daemon.kafka.port import BrokerError, Committed, Kafka, Message, Reader, Records
 from fraudband_daemon.kafka.reading import SLICE, retained
 from fraudband_daemon.lineup import Lineup
-from fraudband_daemon.messages.intake import Intake, UnreadableStreamError
+from fraudband_daemon.messages.holding import HoldInput
+from fraudband_daemon.messages.intake import Intake
 from fraudband_daemon.messages.outbox import dead_letters
 from fraudband_daemon.messages.tabulating import columns_of, encode_rows, time_values
 from fraudband_daemon.monitoring.health import Health
@@ -61,7 +62,7 @@ def rekey(
         while not stop.is_set():
             try:
                 merger.add(reader.poll(SLICE, 0.1), kafka)
-            except UnreadableStreamError as error:
+            except HoldInput as error:
                 health.held = str(error)
                 raise BrokerError(str(error)) from None
             if time.monotonic() > recount_at:
@@ -73,10 +74,12 @@ def rekey(
             if (released := merger.release(unread)) or time.monotonic() > recommit_at:
                 health.held, recommit_at = None, time.monotonic() + HOUR
                 done |= {partition: item.offset + 1 for partition, item in released}
-                writer.begin()
+                commit_id = writer.begin()
                 writer.send([item.message for _, item in released])
                 writer.commit(
-                    source, {p: Committed(at) for p, at in done.items()}, group.group_metadata
+                    source,
+                    {p: Committed(at, commit_id) for p, at in done.items()},
+                    group.group_metadata,
                 )
                 for reason in filter(None, (item.reason for _, item in released)):
                     health.metrics.dead_letters.labels(reason).inc()

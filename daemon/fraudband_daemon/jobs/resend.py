@@ -50,11 +50,11 @@ def resend(kafka: Kafka, settings: Settings, model: Model) -> Counter[str]:
                     kafka, source, [x for x in letters if x.topic == source], intake, topic
                 )
             ]
-            writer.begin()
+            commit_id = writer.begin()
             writer.send(messages)
             writer.commit(
                 topic,
-                {p: Committed(span.end) for p, span in records.spans.items()},
+                {p: Committed(span.end, commit_id) for p, span in records.spans.items()},
                 group.group_metadata,
             )
             tally.update(

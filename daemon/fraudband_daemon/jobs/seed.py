@@ -63,7 +63,8 @@ def seed(
     ensure_topics(kafka, settings, config)
     spans = retained(kafka, topic)
     with closing(kafka.member(settings.kafka.group, topic, join=False)) as group:
-        if group.committed(spans):
+        state = StateTopic(kafka, settings)
+        if group.committed(spans) or state.copied_offsets(spans):
             raise FraudbandError(
                 f"group {settings.kafka.group} has already run or been seeded; "
                 "seed a new one, named by FRAUDBAND_KAFKA__GROUP"
@@ -75,7 +76,7 @@ def seed(
                 f"{format_time(head.start.min())}; export up to there, or pass --allow-gap"
             )
         place = _placement(dataset, head, partitioner, settings.input.rekey)
-        featurizer, state = Featurizer(config), StateTopic(kafka, settings)
+        featurizer = Featurizer(config)
         checkpoints = {
             p: Checkpoint(model.fields.core, intake.tokenizer.key_id, len(spans), None)
             for p in spans
@@ -105,19 +106,16 @@ def seed(
                 snapshot = SnapshotWriter(
                     state, featurizer.cards, partition, checkpoint, spans[partition].first
                 )
-                while not snapshot.write(writer, 100):
+                while not snapshot.write(writer, checkpoint, 100):
                     pass
         # Nothing points at the snapshots until this one commit, so a killed run can be repeated.
         with closing(kafka.writer(f"{settings.kafka.id_prefix}-{uuid.uuid4().hex}")) as writer:
-            writer.begin()
-            writer.commit(
-                topic,
-                {
-                    p: Committed(spans[p].first, checkpoint.encode())
-                    for p, checkpoint in checkpoints.items()
-                },
-                group.group_metadata,
-            )
+            commit_id, offsets = writer.begin(), {}
+            for partition, checkpoint in checkpoints.items():
+                checkpoint.commit_id = commit_id
+                offsets[partition] = Committed(spans[partition].first, checkpoint.encode())
+            writer.send(state.offset_copies(offsets))
+            writer.commit(topic, offsets, group.group_metadata)
     return Seeded(taken, done - taken, len(featurizer.cards), labels)
 
 

@@ -19,6 +19,7 @@ from kafka.structs import MemberState
 
 from fraudband_daemon.kafka.patience import HandshakeFailure, in_time, patiently
 from fraudband_daemon.kafka.port import (
+    COMMIT_HEADER,
     MAX_POLL_INTERVAL_MS,
     NO_RECORDS,
     AccessDenied,
@@ -27,6 +28,9 @@ from fraudband_daemon.kafka.port import (
     Message,
     Rebalance,
     Records,
+    Rejected,
+    StaleMembership,
+    new_commit_id,
 )
 from fraudband_daemon.settings import KafkaSettings
 
@@ -34,6 +38,20 @@ _Result = TypeVar("_Result")
 _MOST_QUEUED = 50_000  # the producer sets no bound of its own
 # librdkafka's Python client ends offset metadata with C's terminator, and reads on if it is absent.
 _TERMINATOR = "\0"
+_REJECTIONS = (
+    errors.MessageSizeTooLargeError,
+    errors.RecordListTooLargeError,
+    errors.InvalidRecordError,
+    errors.InvalidConfigurationError,
+    errors.InvalidReplicationFactorError,
+    errors.PolicyViolationError,
+)
+_STALE_MEMBERSHIP = (
+    errors.CommitFailedError,
+    errors.IllegalGenerationError,
+    errors.RebalanceInProgressError,
+    errors.UnknownMemberIdError,
+)
 
 
 class _HandshakeWatcher(logging.Handler):
@@ -58,7 +76,7 @@ class _HandshakeWatcher(logging.Handler):
             self.failure.note(self._hang_up)
 
 
-class _Connection:
+class Connection:
     """What all of a driver's clients share."""
 
     def __init__(self, settings: KafkaSettings) -> None:
@@ -84,14 +102,18 @@ class _Connection:
             self.config["sasl_plain_username"] = settings.sasl_username
             self.config["sasl_plain_password"] = settings.password()
 
-    def consumer(self, **more: Any) -> Any:
+    def admin(self) -> Any:
+        with self.errors():
+            return kafka.KafkaAdminClient(**self.config, request_timeout_ms=self.timeout_ms)
+
+    def consumer(self, isolation_level: str = "read_committed", **more: Any) -> Any:
         with self.errors():
             return kafka.KafkaConsumer(
                 **self.config,
                 allow_auto_create_topics=False,
                 auto_offset_reset="earliest",
                 enable_auto_commit=False,
-                isolation_level="read_committed",
+                isolation_level=isolation_level,
                 fetch_max_bytes=8 << 20,
                 max_partition_fetch_bytes=4 << 20,
                 metrics_enabled=False,
@@ -99,12 +121,17 @@ class _Connection:
             )
 
     @contextmanager
-    def errors(self) -> Iterator[None]:
+    def errors(self, about: str = "") -> Iterator[None]:
         try:
             yield
         except (errors.KafkaError, OSError) as error:
             address, kind = self.settings.bootstrap_servers, type(error).__name__
             detail = str(error) if kind in str(error) else f"{kind} {error}"
+            detail = about + detail
+            if isinstance(error, _REJECTIONS):
+                raise Rejected(f"Kafka at {address} rejected {detail}") from None
+            if isinstance(error, _STALE_MEMBERSHIP):
+                raise StaleMembership(f"Kafka at {address}: {detail}") from None
             if "Authorization" in kind:
                 raise AccessDenied(f"Kafka at {address} refused: {detail}") from None
             cause = self.handshakes.failure.cause or detail
@@ -123,13 +150,10 @@ class KafkaPython:
     name = "kafka-python"
 
     def __init__(self, settings: KafkaSettings) -> None:
-        connection = self._connection = _Connection(settings)
+        connection = self._connection = Connection(settings)
         logging.getLogger("kafka").addHandler(connection.handshakes)
         try:
-            with connection.errors():
-                self._admin = kafka.KafkaAdminClient(
-                    **connection.config, request_timeout_ms=connection.timeout_ms
-                )
+            self._admin = connection.admin()
         except BaseException:
             logging.getLogger("kafka").removeHandler(connection.handshakes)
             raise
@@ -143,8 +167,19 @@ class KafkaPython:
                 raise errors.for_code(found["error_code"])(topic)
         return len(found["partitions"])
 
-    def create_topic(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
-        wanted = {topic: {"num_partitions": partitions or -1, "configs": dict(config)}}
+    def replication(self, topic: str) -> int:
+        partitions = self._describe(topic)["partitions"]
+        return min((len(partition["replica_nodes"]) for partition in partitions), default=1)
+
+    def create_topic(
+        self,
+        topic: str,
+        partitions: int | None,
+        config: Mapping[str, str],
+        replicas: int | None = None,
+    ) -> None:
+        counts = {"num_partitions": partitions or -1, "replication_factor": replicas or -1}
+        wanted = {topic: counts | {"configs": dict(config)}}
 
         def create() -> None:
             with suppress(errors.TopicAlreadyExistsError):
@@ -200,7 +235,7 @@ class KafkaPython:
 
 
 class _Consumer:
-    def __init__(self, connection: _Connection, topic: str, consumer: Any) -> None:
+    def __init__(self, connection: Connection, topic: str, consumer: Any) -> None:
         self._connection, self._topic, self._consumer = connection, topic, consumer
 
     def poll(self, most: int, timeout: float) -> Records:
@@ -218,6 +253,10 @@ class _Consumer:
             lambda at: found[at].key,
             lambda: map(attrgetter("timestamp"), found),
         )
+
+    def position(self, partition: int) -> int:
+        with self._connection.errors():
+            return self._consumer.position(self._place(partition), self._connection.timeout_ms) or 0
 
     def seek(self, partition: int, offset: int) -> None:
         self._consumer.seek(self._place(partition), offset)
@@ -238,10 +277,6 @@ class _Reader(_Consumer):
         for partition, offset in offsets.items():
             self.seek(partition, offset)
 
-    def position(self, partition: int) -> int:
-        with self._connection.errors():
-            return self._consumer.position(self._place(partition), self._connection.timeout_ms) or 0
-
     def pause(self, partitions: Collection[int]) -> None:
         places = set(map(self._place, partitions))
         self._consumer.resume(*self._consumer.paused() - places)
@@ -249,7 +284,7 @@ class _Reader(_Consumer):
 
 
 class _Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, connection: _Connection, group: str, topic: str, join: bool) -> None:
+    def __init__(self, connection: Connection, group: str, topic: str, join: bool) -> None:
         session = connection.settings.session_ms
         consumer = connection.consumer(
             group_id=group,
@@ -297,9 +332,10 @@ class _Member(_Consumer, kafka.ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class _Writer:
-    def __init__(self, connection: _Connection, transactional_id: str | None) -> None:
+    def __init__(self, connection: Connection, transactional_id: str | None) -> None:
         self._connection = connection
-        self._unanswered: list[Any] = []
+        self._unanswered: list[tuple[str, Any]] = []  # each record's topic and future
+        self._headers: list[tuple[str, bytes]] = []
         with connection.errors():
             self._producer = kafka.KafkaProducer(
                 **connection.config,
@@ -319,21 +355,28 @@ class _Writer:
                 self.close()
                 raise
 
-    def begin(self) -> None:
+    def begin(self) -> str:
+        commit_id = new_commit_id()
+        self._headers = [(COMMIT_HEADER, commit_id.encode())]
         with self._connection.errors():
             self._producer.begin_transaction()
+        return commit_id
 
     def queue(self, messages: Sequence[Message]) -> None:
-        with self._connection.errors():
-            for topic, value, key, partition in messages:
-                if len(self._unanswered) >= _MOST_QUEUED:
-                    self._flush()
-                self._unanswered.append(self._producer.send(topic, value, key, partition=partition))
+        try:
+            with self._connection.errors():
+                for topic, value, key, partition in messages:
+                    if len(self._unanswered) >= _MOST_QUEUED:
+                        self._flush()
+                    future = self._producer.send(topic, value, key, self._headers, partition)
+                    self._unanswered.append((topic, future))
+        except BrokerError:
+            self._raise_first_failure()  # once a record has failed, later calls only say so
+            raise
 
     def send(self, messages: Sequence[Message]) -> int:
         self.queue(messages)
-        with self._connection.errors():
-            return self._flush()
+        return self._flush()
 
     def commit(self, topic: str, offsets: Mapping[int, Committed], group_metadata: object) -> None:
         if group_metadata is None:
@@ -357,9 +400,21 @@ class _Writer:
             threading.Thread(target=self._producer.close, daemon=True).start()
 
     def _flush(self) -> int:
-        timeout, sent, self._unanswered = self._connection.timeout_ms / 1000, self._unanswered, []
-        self._producer.flush(timeout)
-        for future in sent:
+        if not self._unanswered:
+            return -1
+        timeout = self._connection.settings.timeout_seconds
+        with suppress(errors.KafkaError):  # the records' own futures say more
+            self._producer.flush(timeout)
+        self._raise_first_failure()
+        sent, self._unanswered = self._unanswered, []
+        for topic, future in sent:
             if not future.succeeded():
-                future.get(timeout)
-        return int(sent[-1].get(timeout).offset) if sent else -1
+                with self._connection.errors(f"a record for topic {topic}: "):
+                    future.get(0.1)
+        return int(sent[-1][1].get(timeout).offset)
+
+    def _raise_first_failure(self) -> None:
+        failed = [(topic, future) for topic, future in self._unanswered if future.failed()]
+        for topic, future in failed[:1]:
+            with self._connection.errors(f"a record for topic {topic}: "):
+                future.get(0)

@@ -14,6 +14,7 @@ from confluent_kafka import admin
 from fraudband.errors import FraudbandError
 from fraudband_daemon.kafka.patience import HandshakeFailure, in_time, patiently
 from fraudband_daemon.kafka.port import (
+    COMMIT_HEADER,
     MAX_POLL_INTERVAL_MS,
     NO_RECORDS,
     AccessDenied,
@@ -22,12 +23,28 @@ from fraudband_daemon.kafka.port import (
     Message,
     Rebalance,
     Records,
+    Rejected,
+    StaleMembership,
+    new_commit_id,
 )
 from fraudband_daemon.settings import KafkaSettings
 
 log = logging.getLogger("librdkafka")
 
 _Result = TypeVar("_Result")
+_REJECTIONS = (
+    rd.KafkaError.MSG_SIZE_TOO_LARGE,
+    rd.KafkaError.RECORD_LIST_TOO_LARGE,
+    rd.KafkaError.INVALID_RECORD,
+    rd.KafkaError.INVALID_CONFIG,
+    rd.KafkaError.INVALID_REPLICATION_FACTOR,
+    rd.KafkaError.POLICY_VIOLATION,
+)
+_STALE_MEMBERSHIP = (
+    rd.KafkaError.ILLEGAL_GENERATION,
+    rd.KafkaError.REBALANCE_IN_PROGRESS,
+    rd.KafkaError.UNKNOWN_MEMBER_ID,
+)
 
 
 class _Connection:
@@ -64,6 +81,7 @@ class _Connection:
     def consumer(self, group: str, **more: Any) -> rd.Consumer:
         config = self.config(
             group_id=group,
+            group_protocol="classic",  # which the fencing here is built on, and tested with
             enable_auto_commit=False,
             enable_auto_offset_store=False,
             auto_offset_reset="earliest",
@@ -77,7 +95,7 @@ class _Connection:
             return rd.Consumer(config)
 
     @contextmanager
-    def errors(self) -> Iterator[None]:
+    def errors(self, about: str = "") -> Iterator[None]:
         try:
             yield
         except TimeoutError:
@@ -91,10 +109,19 @@ class _Connection:
             if not isinstance(failure, rd.KafkaException):
                 raise
             error, address = failure.args[0], self.settings.bootstrap_servers
+            detail = about + error.str()
+            if error.code() in _REJECTIONS:
+                raise Rejected(f"Kafka at {address} rejected {detail}") from None
+            if error.code() in _STALE_MEMBERSHIP:
+                raise StaleMembership(f"Kafka at {address}: {detail}") from None
             if "AUTHORIZATION_FAILED" in error.name() or error.code() == rd.KafkaError._INVALID_ARG:
-                raise AccessDenied(f"Kafka at {address} refused: {error.str()}") from None
-            cause = self._handshake.cause or error.str()
+                raise AccessDenied(f"Kafka at {address} refused: {detail}") from None
+            cause = self._handshake.cause or detail
             raise BrokerError(f"Kafka at {address}: {cause}") from None
+
+    def in_time(self, call: Callable[[], _Result]) -> _Result:
+        with self.errors():
+            return in_time(call, self.timeout)
 
     def _note(self, error: rd.KafkaError) -> None:
         if error.code() in (rd.KafkaError._AUTHENTICATION, rd.KafkaError._SSL):
@@ -122,8 +149,18 @@ class Librdkafka:
 
         return self._ask(count)
 
-    def create_topic(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
-        wanted = admin.NewTopic(topic, partitions or -1, -1, config=dict(config))
+    def replication(self, topic: str) -> int:
+        found = self._ask(lambda: self._admin.list_topics(topic, timeout=self._timeout))
+        return min((len(p.replicas) for p in found.topics[topic].partitions.values()), default=1)
+
+    def create_topic(
+        self,
+        topic: str,
+        partitions: int | None,
+        config: Mapping[str, str],
+        replicas: int | None = None,
+    ) -> None:
+        wanted = admin.NewTopic(topic, partitions or -1, replicas or -1, config=dict(config))
 
         def create() -> None:
             try:
@@ -216,8 +253,11 @@ class _Consumer:
         )
 
     def close(self) -> None:
-        with suppress(rd.KafkaException):
-            self._consumer.close()
+        with suppress(FraudbandError):
+            self._connection.in_time(self._consumer.close)
+
+    def _reached(self, partition: int) -> int:
+        return max(self._consumer.position(self._places([partition]))[0].offset, 0)
 
     def _places(self, partitions: Collection[int]) -> list[rd.TopicPartition]:
         return [rd.TopicPartition(self._topic, partition) for partition in partitions]
@@ -248,8 +288,7 @@ class _Reader(_Consumer):
             self._consumer.assign([rd.TopicPartition(self._topic, *at) for at in offsets.items()])
 
     def position(self, partition: int) -> int:
-        reached = self._consumer.position(self._places([partition]))[0].offset
-        return max(reached, self._starts[partition])
+        return max(self._reached(partition), self._starts[partition])
 
     def pause(self, partitions: Collection[int]) -> None:
         if set(partitions) != self._paused:
@@ -270,6 +309,7 @@ class _Member(_Consumer):
         )
         super().__init__(connection, topic, consumer)
         self._rebalance, self.joined = Rebalance(), False
+        self._before_seek: dict[int, int] = {}
         self.group_metadata: object = None if join else consumer.consumer_group_metadata()
         if join:
             consumer.subscribe(
@@ -294,11 +334,18 @@ class _Member(_Consumer):
         return {p.partition: Committed(p.offset, p.metadata or "") for p in found if p.offset >= 0}
 
     def seek(self, partition: int, offset: int) -> None:
-        with self._connection.errors():
-            self._consumer.seek(rd.TopicPartition(self._topic, partition, offset))
+        place = rd.TopicPartition(self._topic, partition, offset)
+        self._connection.in_time(lambda: self._consumer.seek(place))
+        self._before_seek[partition] = self._reached(partition)
+
+    def position(self, partition: int) -> int:
+        reached = self._reached(partition)
+        # It tells what was last polled, which a seek need not change.
+        return 0 if reached == self._before_seek.get(partition) else reached
 
     def _gain(self, consumer: rd.Consumer, places: list[rd.TopicPartition]) -> None:
         self._rebalance.gained.update(place.partition for place in places)
+        self._before_seek |= {place.partition: self._reached(place.partition) for place in places}
         group_metadata = consumer.consumer_group_metadata()
         # An expelled member's metadata names nobody, and the broker accepts that unchecked.
         if consumer.memberid():
@@ -317,16 +364,20 @@ class _Writer:
             enable_idempotence=True,
             partitioner="murmur2_random",
         )
-        self._failure: rd.KafkaError | None = None
+        self._failure: tuple[str, rd.KafkaError] | None = None  # the first, and its topic
+        self._headers: list[tuple[str, str | bytes | None]] = []
         self._last_offset = -1
         with connection.errors():
             self._producer = rd.Producer(config)
             if transactional_id:
                 self._producer.init_transactions(self._timeout)
 
-    def begin(self) -> None:
+    def begin(self) -> str:
+        commit_id = new_commit_id()
+        self._headers = [(COMMIT_HEADER, commit_id.encode())]
         with self._connection.errors():
             self._producer.begin_transaction()
+        return commit_id
 
     def queue(self, messages: Sequence[Message]) -> None:
         self._produce(messages, self._check)
@@ -334,8 +385,7 @@ class _Writer:
     def send(self, messages: Sequence[Message]) -> int:
         self.queue(messages[:-1])
         self._produce(messages[-1:], self._note_offset)
-        with self._connection.errors():
-            self._flush()
+        self._flush()
         return self._last_offset
 
     def commit(self, topic: str, offsets: Mapping[int, Committed], group_metadata: object) -> None:
@@ -349,8 +399,7 @@ class _Writer:
             producer.send_offsets_to_transaction(places, group_metadata, self._timeout)
             producer.commit_transaction(self._timeout)
 
-        with self._connection.errors():
-            in_time(finish, self._timeout)
+        self._connection.in_time(finish)
 
     def close(self) -> None:
         with suppress(FraudbandError), self._connection.errors():
@@ -360,23 +409,34 @@ class _Writer:
 
     def _produce(self, messages: Sequence[Message], report: Callable[..., None]) -> None:
         produce = self._producer.produce
-        with self._connection.errors():
-            for topic, value, key, partition in messages:
-                place = -1 if partition is None else partition
-                try:
-                    produce(topic, value, key, place, report)
-                except BufferError:
-                    self._flush()
-                    produce(topic, value, key, place, report)
+        if self._headers:
+            produce = partial(produce, headers=self._headers)
+        try:
+            with self._connection.errors():
+                for topic, value, key, partition in messages:
+                    place = -1 if partition is None else partition
+                    try:
+                        produce(topic, value, key, place, report)
+                    except BufferError:
+                        self._flush()
+                        produce(topic, value, key, place, report)
+        except BrokerError:
+            self._flush()  # once a record has failed, later calls only say so
+            raise
 
     def _flush(self) -> None:
-        if self._producer.flush(self._timeout) and not self._failure:
-            self._failure = rd.KafkaError(rd.KafkaError._TIMED_OUT, "messages were not delivered")
+        with self._connection.errors():
+            if self._producer.flush(self._timeout) and not self._failure:
+                raise TimeoutError
         if self._failure:
-            raise rd.KafkaException(self._failure)
+            topic, error = self._failure
+            with self._connection.errors(f"a record for topic {topic}: "):
+                raise rd.KafkaException(error)
 
     def _check(self, error: rd.KafkaError | None, message: rd.Message) -> None:
-        self._failure = self._failure or error
+        # Records that wait behind a rejected one are purged, and may be reported before it.
+        if error and (not self._failure or error.code() in _REJECTIONS):
+            self._failure = (message.topic() or "", error)
 
     def _note_offset(self, error: rd.KafkaError | None, message: rd.Message) -> None:
         self._check(error, message)

@@ -10,7 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from kafka.partitioner import murmur2
 
-from fraudband_daemon.kafka.port import BrokerError, Committed, Message, Rebalance, Records
+from fraudband_daemon.kafka.port import (
+    BrokerError,
+    Committed,
+    Message,
+    Rebalance,
+    Records,
+    StaleMembership,
+    new_commit_id,
+)
 
 
 @dataclass
@@ -51,8 +59,23 @@ class MemoryKafka:
     def partition_count(self, topic: str) -> int | None:
         return len(self.logs[topic]) if topic in self.logs else None
 
-    def create_topic(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
-        defaults = {"cleanup.policy": "delete", "retention.ms": "604800000"}
+    def replication(self, topic: str) -> int:
+        return 1
+
+    def create_topic(
+        self,
+        topic: str,
+        partitions: int | None,
+        config: Mapping[str, str],
+        replicas: int | None = None,
+    ) -> None:
+        defaults = {
+            "cleanup.policy": "delete",
+            "retention.ms": "604800000",
+            "retention.bytes": "-1",
+            "max.message.bytes": "1048588",
+            "min.insync.replicas": "1",
+        }
         self._configs.setdefault(topic, defaults | dict(config))
         self.logs.setdefault(topic, [[] for _ in range(partitions or 1)])
 
@@ -202,8 +225,9 @@ class _Writer:
     def is_open(self) -> bool:
         return self.transaction.state == "open"
 
-    def begin(self) -> None:
+    def begin(self) -> str:
         self.transaction = _Transaction()
+        return new_commit_id()
 
     def queue(self, messages: Sequence[Message]) -> None:
         self.send(messages)
@@ -229,7 +253,7 @@ class _Writer:
         with self._broker.changed:
             self._refuse_if_fenced()
             if generation not in (None, group.generation):
-                raise BrokerError("the group has moved on to another generation")
+                raise StaleMembership("the group has moved on to another generation")
             group.offsets |= {(topic, partition): at for partition, at in offsets.items()}
             self.end("committed")
 

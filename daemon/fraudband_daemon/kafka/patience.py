@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from fraudband_daemon.kafka.port import BrokerError
+from fraudband_daemon.kafka.port import BrokerError, Rejected
 
 _Result = TypeVar("_Result")
 _PAUSE = 0.05  # seconds between tries
@@ -18,8 +18,8 @@ def patiently(call: Callable[[], _Result], timeout: float) -> _Result:
     while True:
         try:
             return call()
-        except BrokerError:
-            if time.monotonic() + _PAUSE > deadline:
+        except BrokerError as error:
+            if isinstance(error, Rejected) or time.monotonic() + _PAUSE > deadline:
                 raise
         time.sleep(_PAUSE)
 

@@ -3,6 +3,7 @@
 Every call gives up after `kafka.timeout` with a BrokerError. Readers see committed records only.
 """
 
+import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,10 +16,24 @@ from fraudband.errors import FraudbandError
 
 MAX_POLL_INTERVAL_MS = 1_800_000  # a member does not poll while it restores
 MAX_RECORD_BYTES = 900_000  # leaves room under a default broker's limit of about a megabyte
+# Every record of a Kafka transaction carries its commit id, by which `repair` finds the others.
+COMMIT_HEADER = "fraudband-commit"
+
+
+def new_commit_id() -> str:
+    return f"commit-{uuid.uuid4().hex}"
 
 
 class BrokerError(FraudbandError):
     """A call failed, and may or may not have taken effect. Trying again may work."""
+
+
+class Rejected(BrokerError):
+    """The broker turned a request down, and will until someone changes a setting."""
+
+
+class StaleMembership(BrokerError):
+    """A commit certainly did not happen, because the group was moving to another generation."""
 
 
 class AccessDenied(FraudbandError):
@@ -136,13 +151,17 @@ class Member(Protocol):
 
     def seek(self, partition: int, offset: int) -> None: ...
 
+    def position(self, partition: int) -> int:
+        """No committed record lies between those polled and this offset. 0 if that is not known."""
+
     def close(self) -> None: ...
 
 
 class Writer(Protocol):
     """After any error, close it. A new one with the same id aborts what this one left open."""
 
-    def begin(self) -> None: ...
+    def begin(self) -> str:
+        """Returns the commit id, which belongs in the metadata of the offsets too."""
 
     def queue(self, messages: Sequence[Message]) -> None:
         """Start sending. Waits only while the client's queue is full."""
@@ -163,8 +182,17 @@ class Kafka(Protocol):
     def partition_count(self, topic: str) -> int | None:
         """None if there is no such topic."""
 
-    def create_topic(self, topic: str, partitions: int | None, config: Mapping[str, str]) -> None:
-        """Does nothing if it exists. Without a count, the broker's default applies."""
+    def replication(self, topic: str) -> int:
+        """How many replicas its least replicated partition has."""
+
+    def create_topic(
+        self,
+        topic: str,
+        partitions: int | None,
+        config: Mapping[str, str],
+        replicas: int | None = None,
+    ) -> None:
+        """Does nothing if it exists. Where a count is not given, the broker's default applies."""
 
     def topic_config(self, topic: str) -> dict[str, str]: ...
 

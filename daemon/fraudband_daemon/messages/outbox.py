@@ -1,12 +1,14 @@
 """What one Kafka transaction will publish: alerts, overflow, decisions and dead letters."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from itertools import compress
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from fraudband.arrays import Bools
 from fraudband.decision.threshold import Outcome
 from fraudband.engine import Decisions
 from fraudband.model import Model
@@ -55,7 +57,28 @@ def transaction_ids(
     ]
 
 
+class _Outputs(NamedTuple):
+    """Those of one batch, each known by the input partition that it came from."""
+
+    pack: Pack
+    repeat: Bools
+    alerts: list[tuple[int, Message]]  # and overflows
+    dead_letters: list[tuple[int, Message, str]]  # with their reasons
+
+    def without(self, partitions: Collection[int]) -> "_Outputs":
+        kept = ~np.isin(self.pack.partition, list(partitions))
+        model, ids, *columns = self.pack
+        return _Outputs(
+            Pack._make([model, list(compress(ids, kept)), *(np.asarray(c)[kept] for c in columns)]),
+            self.repeat[kept],
+            [alert for alert in self.alerts if alert[0] not in partitions],
+            [letter for letter in self.dead_letters if letter[0] not in partitions],
+        )
+
+
 class Outbox:
+    """Keeps all outputs until they are committed, so that they can be sent a second time."""
+
     def __init__(self, model: Model, settings: Settings) -> None:
         self._model, self._explainer = model, Explainer(model)
         self._columns = model.config.columns
@@ -63,51 +86,71 @@ class Outbox:
         self._topics, self._source = settings.topics, settings.scored_topic
         self.clear()
 
+    def __bool__(self) -> bool:
+        return bool(self._batches)
+
     def clear(self) -> None:
-        self._messages: list[Message] = []
-        self._outcomes, self._repeats = np.zeros(len(Outcome), np.int64), 0
-        self._faults: Counter[str] = Counter()
+        self._batches: list[_Outputs] = []
+        self._taken = 0
         self._missing: Counter[str] = Counter()
 
     def add(self, records: Records, decoded: Decoded, decisions: Decisions) -> None:
-        self._messages += dead_letters(
-            records, decoded.faults, self._source, self._topics.dead_letters
-        )
-        self._faults.update(fault.reason for fault in decoded.faults.values())
-        if not decoded.batch.size:
-            return
+        faults = sorted(decoded.faults.items())
+        letters = dead_letters(records, decoded.faults, self._source, self._topics.dead_letters)
         self._count_missing(decoded.batch)
         ids = transaction_ids(records, decoded, self._source, bool(self._columns.id))
-        places = (records.partitions[decoded.positions], records.offsets[decoded.positions])
         pack = Pack(
             self._model.version,
             ids,
-            *places,
+            records.partitions[decoded.positions],
+            records.offsets[decoded.positions],
             decoded.batch.time,
             decisions.logit,
             decisions.threshold,
             decisions.outcome,
         )
-        self._messages += (Message(self._topics.decisions, record) for record in pack.encode())
-        self._outcomes += np.bincount(decisions.outcome, minlength=len(Outcome))
-        if decisions.outcome.any():
-            self._repeats += int(decisions.repeat.sum())
-            self._messages += self._alerts(decoded, decisions, ids)
+        sources = pack.partition[decisions.outcome > 0].tolist()
+        alerts = self._alerts(decoded, decisions, ids) if sources else ()
+        outputs = _Outputs(
+            pack,
+            decisions.repeat,
+            list(zip(sources, alerts, strict=True)),
+            [
+                (int(records.partitions[at]), letter, fault.reason)
+                for (at, fault), letter in zip(faults, letters, strict=True)
+            ],
+        )
+        self._batches.append(outputs)
 
     def take(self) -> list[Message]:
-        messages, self._messages = self._messages, []
+        """What has not been taken yet."""
+        messages: list[Message] = []
+        for pack, _, alerts, letters in self._batches[self._taken :]:
+            messages += (letter for _, letter, _ in letters)
+            if pack.id:
+                messages += (Message(self._topics.decisions, record) for record in pack.encode())
+            messages += (alert for _, alert in alerts)
+        self._taken = len(self._batches)
         return messages
 
+    def retract(self, lost: Collection[int]) -> None:
+        """What was taken has been aborted. Offer it again, but for that of the lost partitions."""
+        kept = (outputs.without(lost) for outputs in self._batches)
+        self._batches = [outputs for outputs in kept if outputs.pack.id or outputs.dead_letters]
+        self._taken = 0
+
     def count_committed(self, metrics: Metrics) -> None:
-        for outcome in np.flatnonzero(self._outcomes):
-            metrics.transactions.labels(Outcome(int(outcome)).name.lower()).inc(
-                int(self._outcomes[outcome])
-            )
-        for reason, count in self._faults.items():
+        outcomes, reasons = np.zeros(len(Outcome), np.int64), Counter[str]()
+        for pack, repeat, _, letters in self._batches:
+            outcomes += np.bincount(pack.outcome, minlength=len(Outcome))
+            reasons.update(reason for _, _, reason in letters)
+            metrics.repeats.inc(int(np.count_nonzero(repeat)))
+        for outcome in np.flatnonzero(outcomes).tolist():
+            metrics.transactions.labels(Outcome(outcome).name.lower()).inc(int(outcomes[outcome]))
+        for reason, count in reasons.items():
             metrics.dead_letters.labels(reason).inc(count)
         for field, count in self._missing.items():
             metrics.missing_values.labels(field).inc(count)
-        metrics.repeats.inc(self._repeats)
 
     def _count_missing(self, batch: Batch) -> None:
         for name in self._columns.keyed:

@@ -21,12 +21,17 @@ class Health:
         self.metrics = metrics
         self.problem: str | None = "starting"
         self.held: str | None = None  # why re-keying leaves input unread
+        self.blocked: str | None = None  # which of our topics an open Kafka transaction blocks
+        self.offsets_blocked: str | None = None
         self.beat()
         metrics.ready.set_function(lambda: self.unready is None)
 
     @property
     def unready(self) -> str | None:
-        return self.problem or self.held
+        # Other groups share the offsets topic, so a block there is ours only if we are stuck.
+        return (
+            self.blocked or (self.problem and (self.offsets_blocked or self.problem)) or self.held
+        )
 
     def beat(self) -> None:
         self._last_beat = time.monotonic()

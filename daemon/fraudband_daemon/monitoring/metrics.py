@@ -83,6 +83,11 @@ class Metrics:
         self.dead_letters = counter("dead_letters", "Messages that could not be scored.", "reason")
         self.ready = gauge("ready", "1 while /readyz answers 200.")
         self.broker_up = gauge("broker_up", "1 if the broker answered its last check.")
+        self.blocked = gauge(
+            "blocked_partitions",
+            "Partitions that an open Kafka transaction has long blocked.",
+            "topic",
+        )
         self.recoveries = counter(
             "recoveries", "Times that uncommitted work was discarded and done again."
         )

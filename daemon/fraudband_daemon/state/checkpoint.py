@@ -46,6 +46,7 @@ class Checkpoint(msgspec.Struct):
     threshold: ThresholdPlace | None = None
     # By `part_code`, the offset at which each part of the cards' state that is new started cold.
     added: dict[str, int] = {}
+    commit_id: str = ""  # of the Kafka transaction that wrote it
     format: int = FORMAT_VERSION
 
     def encode(self) -> str:

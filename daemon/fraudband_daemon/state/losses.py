@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from fraudband.config import Columns
 from fraudband.errors import FraudbandError
 from fraudband.records.tokens import Tokenizer
-from fraudband_daemon.kafka.port import Kafka
+from fraudband_daemon.kafka.port import AccessDenied, Kafka
 from fraudband_daemon.kafka.reading import all_partitions
 from fraudband_daemon.settings import Settings
 from fraudband_daemon.state.checkpoint import Checkpoint
+from fraudband_daemon.state.topic import StateTopic
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,11 @@ def committed_checkpoints(kafka: Kafka, settings: Settings) -> list[Checkpoint |
     if not (partitions := all_partitions(kafka, topic := settings.scored_topic)):
         return []
     with closing(kafka.member(settings.kafka.group, topic, join=False)) as group:
-        return [Checkpoint.decode(at.metadata) for at in group.committed(partitions).values()]
+        offsets = group.committed(partitions)
+    if not offsets and kafka.partition_count(settings.topics.state):
+        with suppress(AccessDenied):  # one who only publishes need not be able to read the state
+            offsets = StateTopic(kafka, settings).copied_offsets(partitions)
+    return [Checkpoint.decode(at.metadata) for at in offsets.values()]
 
 
 def has_other_secret(checkpoints: Iterable[Checkpoint | None], tokenizer: Tokenizer) -> bool:

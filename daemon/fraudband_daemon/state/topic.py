@@ -1,8 +1,8 @@
-"""The compacted state topic: snapshots of cards, in chunks, and each worker's threshold."""
+"""The compacted state topic: snapshots of cards in chunks, thresholds, and copies of offsets."""
 
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import lz4.frame
 import msgspec
@@ -12,10 +12,12 @@ from fraudband.config import Columns
 from fraudband.features.cards import CARDS, CardTable
 from fraudband.formats import check_version, pack_arrays, unpack_arrays
 from fraudband.storage import format_1
-from fraudband_daemon.kafka.port import MAX_RECORD_BYTES, Kafka, Message, Span, Writer
+from fraudband_daemon.kafka.port import MAX_RECORD_BYTES, Committed, Kafka, Message, Span, Writer
 from fraudband_daemon.kafka.reading import read_spans
 from fraudband_daemon.settings import Settings
 from fraudband_daemon.state.checkpoint import FORMAT_VERSION, Checkpoint, Snapshot, ThresholdPlace
+
+_COPIES = 0  # the one partition that holds all copies of offsets, so that the last is the latest
 
 
 class ThresholdRecord(msgspec.Struct):
@@ -34,6 +36,36 @@ class StateTopic:
     def __init__(self, kafka: Kafka, settings: Settings) -> None:
         self._kafka, self._name, self._group = kafka, settings.topics.state, settings.kafka.group
         self._partitions = kafka.partition_count(self._name) or 1
+        self._input = settings.scored_topic
+
+    def offset_copies(self, offsets: Mapping[int, Committed]) -> list[Message]:
+        """Kafka forgets the offsets of a group that has been idle for a week. These stay."""
+        return [
+            Message(self._name, msgspec.msgpack.encode(at), self._copy_key(number), _COPIES)
+            for number, at in offsets.items()
+        ]
+
+    def copied_offsets(self, input_partitions: Collection[int]) -> dict[int, Committed]:
+        if not input_partitions:
+            return {}
+        keys = {self._copy_key(number): number for number in input_partitions}
+        first = self._kafka.first_offsets(self._name, [_COPIES])[_COPIES]
+        # To its very end, which waits for any open Kafka transaction that may hold a later copy.
+        end = self._kafka.end_offsets(self._name, [_COPIES], committed=False)[_COPIES]
+        latest = {
+            keys[key]: value
+            for records in read_spans(self._kafka, self._name, {_COPIES: Span(first, end)})
+            for at, value in enumerate(records.values)
+            if (key := records.key(at) or b"") in keys
+        }
+        return {
+            number: msgspec.msgpack.decode(value, type=Committed)
+            for number, value in latest.items()
+            if value
+        }
+
+    def _copy_key(self, input_partition: int) -> bytes:
+        return f"{self._group}/{input_partition}/{self._input}/offset".encode()
 
     def threshold_message(self, input_partition: int, record: ThresholdRecord) -> Message:
         key = f"{self._group}/{input_partition}/threshold".encode()
@@ -123,12 +155,7 @@ class SnapshotWriter:
         checkpoint: Checkpoint,
         offset: int,
     ) -> None:
-        self.partition, self._state, self._cards, self._checkpoint = (
-            partition,
-            state,
-            cards,
-            checkpoint,
-        )
+        self.partition, self._state, self._cards = partition, state, cards
         slot = 1 - checkpoint.snapshot.slot if checkpoint.snapshot else 0
         id_, place = "s" + uuid.uuid4().hex[: _ID_LENGTH - 1], state.partition_for(partition)
         self._snapshot = Snapshot(id_, slot, offset, time.time(), place)
@@ -136,9 +163,9 @@ class SnapshotWriter:
         self._rows = int(0.99 * MAX_RECORD_BYTES) // cards.row_bytes
         cards.begin_snapshot(partition)
 
-    def write(self, writer: Writer, most_chunks: int) -> bool:
+    def write(self, writer: Writer, checkpoint: Checkpoint, most_chunks: int) -> bool:
         """Send some more, and return whether the checkpoint now points at the finished snapshot."""
-        snapshot, checkpoint = self._snapshot, self._checkpoint
+        snapshot = self._snapshot
         for step in range(1, most_chunks + 1):
             rows = self._cards.continue_snapshot(self._rows)
             packed = lz4.frame.compress(pack_arrays(rows), content_checksum=True)
@@ -156,12 +183,12 @@ class SnapshotWriter:
                 checkpoint.stored[snapshot.slot], snapshot.chunks
             )
             if is_last:
-                self._finish(writer)
+                self._finish(writer, checkpoint)
                 return True
         return False
 
-    def _finish(self, writer: Writer) -> None:
-        snapshot, checkpoint = self._snapshot, self._checkpoint
+    def _finish(self, writer: Writer, checkpoint: Checkpoint) -> None:
+        snapshot = self._snapshot
         in_use = [snapshot.chunks if slot == snapshot.slot else 0 for slot in (0, 1)]
         tombstones = [
             self._state.chunk_message(self.partition, slot, number, None)

@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -12,17 +12,26 @@ import numpy as np
 
 from fraudband.config import Config
 from fraudband.model import Model
-from fraudband.records.codecs.decoded import Decoded
 from fraudband.storage.registry import Registry
-from fraudband_daemon.kafka.port import BrokerError, Kafka, Records
+from fraudband_daemon.kafka.port import (
+    AccessDenied,
+    BrokerError,
+    Kafka,
+    Records,
+    Rejected,
+    StaleMembership,
+)
 from fraudband_daemon.kafka.reading import SLICE
-from fraudband_daemon.messages.intake import Intake, KeyingCheck, UnreadableStreamError
+from fraudband_daemon.messages.holding import HoldInput
+from fraudband_daemon.messages.intake import Intake
+from fraudband_daemon.messages.keying import KeyingCheck
 from fraudband_daemon.messages.outbox import Outbox
+from fraudband_daemon.monitoring.blockages import watch_blockages
 from fraudband_daemon.monitoring.detection import measure_detection
 from fraudband_daemon.monitoring.health import Health
 from fraudband_daemon.monitoring.metrics import Metrics
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.topics import ensure_topics, warn_of_retention
+from fraudband_daemon.topics import ensure_outputs, ensure_topics, warn_of_settings
 from fraudband_daemon.worker.label_feed import LabelFeed
 from fraudband_daemon.worker.models import Models
 from fraudband_daemon.worker.ownership import Ownership
@@ -37,6 +46,9 @@ _IDLE_POLL = 0.2
 _COMMIT_EVERY = 0.25  # under a backlog; otherwise as soon as there is nothing more to read
 _COMMIT_SNAPSHOT_EVERY = 0.1  # a snapshot that falls behind a backlog makes a restore long
 _CHECK_EVERY = 1.0
+_REST, _REST_IF_REJECTED = 0.5, 3.0
+
+_MOST_RETRIES = 50
 
 
 class Worker:
@@ -56,8 +68,10 @@ class Worker:
         self.status = Status(self.health)
         self._models = Models(model, registry, settings, self.metrics, self._prepare_topics)
         self._engine = self._models.engine
-        self._keying = KeyingCheck(settings.scored_topic)
+        self._keying = KeyingCheck(kafka, settings.scored_topic)
         self._held: str | None = None  # why the latest input was left unread
+        self._failure: str | None = None  # why memory was discarded, until work has committed again
+        self._retries = 0  # of one commit, while the group changes
         self._oldest: float | None = None  # the Kafka timestamp of the first uncommitted record
         self._next_check = 0.0
         tokenizer = settings.tokenizer(model.config.columns)
@@ -88,38 +102,69 @@ class Worker:
         with closing(self):
             while not stop.is_set():
                 if not self.step():
-                    stop.wait(0.5)
+                    stop.wait(_REST_IF_REJECTED if self.status.state is State.RETRYING else _REST)
 
     def step(self) -> bool:
         """One turn of the loop. False asks for a rest before the next."""
         self.health.beat()
         try:
-            self._publisher.connect()
-            if self._models.swap_if_due():
-                self._use_lineup()
-            if time.monotonic() >= self._next_check:
-                self._check()
-            flowing = self._score_available()
-            if self._ownership.wants_snapshot() or self._ownership.has_uncommitted:
-                self._commit()
-            if not self._ownership.is_restored:
-                self.status.move(State.RESTORING)
-                self._ownership.restore(self._intake, self.health.beat)
-                self._next_check = 0
+            flowing = self._turn()
         except BrokerError as error:
-            self.status.move(State.RECOVERING, str(error))
-            self._discard(error)
-            return False
-        if not self._member.joined and not self._ownership.stages:
+            return self._fail(error)
+        if self._failure:
+            self.status.move(State.RECOVERING, self._failure)
+        elif not self._member.joined and not self._ownership.stages:
             self.status.move(State.JOINING)
         else:
             self.status.move(State.HOLDING if self._held else State.SCORING, self._held)
         return flowing
 
+    def _turn(self) -> bool:
+        ownership, flowing = self._ownership, True
+        self._publisher.connect()
+        # Outputs that wait to be sent again belong to the models that made them.
+        if not self._outbox and self._models.swap_if_due():
+            self._use_lineup()
+        if time.monotonic() >= self._next_check:
+            self._check()
+        if self.status.state is State.RETRYING:
+            ownership.rewind(ownership.poll(1, _IDLE_POLL, self._retract).spans)
+        else:
+            flowing = self._score_available()
+        if ownership.wants_snapshot() or ownership.has_uncommitted:
+            self._commit()
+        if not ownership.is_restored:
+            self.status.move(State.RESTORING, self._failure)
+            ownership.restore(self._intake, self.health.beat)
+            self._next_check = 0
+        return flowing
+
+    def _fail(self, error: BrokerError) -> bool:
+        """Memory is kept only where it is certain that nothing was committed."""
+        if isinstance(error, StaleMembership) and self._retries < _MOST_RETRIES:
+            log.info("Committing again once the group has settled: %s", error)
+            self._retries += 1
+            self._retract(set())
+            return True
+        if isinstance(error, Rejected) and self._ownership.has_uncommitted:
+            cause = f"{error}; `fraudband doctor` checks the topics' settings"
+            log.error("%s", cause)
+            self.status.move(State.RETRYING, cause)
+            self._retract(set())
+            return False
+        self._failure = str(error)
+        self.status.move(State.RECOVERING, self._failure)
+        self._discard()
+        return False
+
+    def _retract(self, lost: set[int]) -> None:
+        self._publisher.close()
+        self._outbox.retract(lost)
+
     def _score_available(self) -> bool:
         """Score until nothing is waiting or a commit is due. False if input has to be held back."""
         saving = self._ownership.wants_snapshot()
-        records = self._ownership.poll(SLICE, 0 if saving else _IDLE_POLL)
+        records = self._ownership.poll(SLICE, 0 if saving else _IDLE_POLL, self._retract)
         due = time.monotonic() + (_COMMIT_SNAPSHOT_EVERY if saving else _COMMIT_EVERY)
         self._oldest = records.timestamps[0] if records else None
         if not self._ownership.partitions:
@@ -127,44 +172,52 @@ class Worker:
         while records:
             try:
                 self._score(records)
-            except UnreadableStreamError as error:
+            except HoldInput as error:
                 self._ownership.rewind(records.spans)
                 if not self._held:
                     log.error("%s", error)
-                self._held = str(error)
+                self._held, self._failure = str(error), None
                 return False
             self._held = None
             if len(records) < SLICE // 4 or time.monotonic() > due:
                 break
-            self._publisher.begun().queue(self._outbox.take())
-            records = self._ownership.poll(SLICE, 0)
+            writer, _ = self._publisher.begun()
+            writer.queue(self._outbox.take())
+            records = self._ownership.poll(SLICE, 0, self._retract)
         return True
 
     def _score(self, records: Records) -> None:
         history, scored = self._intake.admit(records, self._kafka, self._settings.scored_topic)
+        odd_keys = 0.0
+        if self._intake.fields.core.card and self._ownership.partition_count > 1:
+            odd_keys = self._keying.admit(records, history, self._intake)
         self._ownership.advance(records)
         self._labels.prepare(records, history.batch.time)
         featurizer = self._engine.featurizer
         strays_before = featurizer.cards.strays
         features = featurizer.advance(history.batch, records.partitions[history.positions])
-        self._check_keying(records, history, featurizer.cards.strays - strays_before)
+        self._count_strays(featurizer.cards.strays - strays_before, odd_keys, history.batch.size)
         if scored is not history:
             features = features[np.isin(history.positions, scored.positions)]
         decisions = self._engine.judge(scored.batch, features)
         self._outbox.add(records, scored, decisions)
         self._models.observe(scored.batch, features, decisions)
 
-    def _check_keying(self, records: Records, decoded: Decoded, strays: int) -> None:
+    def _count_strays(self, strays: int, odd_keys: float, transactions: int) -> None:
         if strays:
-            self.metrics.strays.inc(strays)
             self._ownership.check_topic()  # a changed partition count is the likelier cause
-        self._keying.count(strays, decoded.batch.size)
-        if self._ownership.sees_one_of_several:
-            self._keying.sample_keys(records, decoded, self._intake.tokenizer)
+        self._keying.count_strays(strays, transactions)
+        # With one partition of several, a worker cannot see a card stray, and goes by the keys.
+        self.metrics.strays.inc(
+            strays if len(self._ownership.stages) > 1 else odd_keys * transactions
+        )
 
     def _commit(self) -> None:
-        self._ownership.commit(self._publisher.begun(), self._outbox.take())
+        self._ownership.commit(*self._publisher.begun(), self._outbox.take())
         self._publisher.committed()
+        self._retries = 0
+        if self._outbox:
+            self._failure = None
         self._outbox.count_committed(self.metrics)
         self._outbox.clear()
         self._models.settle(committed=True)
@@ -177,8 +230,9 @@ class Worker:
         metrics.threshold.set(self._engine.model.scores(np.array([threshold.logit]))[0])
         metrics.threshold_drift.set(threshold.drift)
 
-    def _discard(self, error: BrokerError) -> None:
-        log.warning("Going back to what was committed: %s", error)
+    def _discard(self) -> None:
+        log.warning("Going back to what was committed: %s", self._failure)
+        self._retries = 0
         self.metrics.recoveries.inc()
         self._publisher.close()
         self._outbox.clear()
@@ -186,7 +240,11 @@ class Worker:
         self._ownership.discard()
         self._next_check = 0
         try:
-            self._kafka.partition_count(self._settings.scored_topic)
+            # Clients wait for a deleted topic to come back, and report only a timeout.
+            ensure_outputs(self._kafka, self._settings, self._models.lineup.live.config)
+        except (AccessDenied, Rejected) as error:
+            self._failure = str(error)
+            self.status.move(State.RECOVERING, self._failure)
         except BrokerError:
             self.metrics.broker_up.set(0)
 
@@ -198,7 +256,12 @@ class Worker:
             self.metrics.broker_up.set(0)
             raise
         self.metrics.broker_up.set(1)
-        self.metrics.lag.set(self._ownership.lag(ends))
+        if not self._held and self.status.state is not State.RETRYING:
+            self._ownership.pass_markers(ends)
+        lag = self._ownership.lag(ends)
+        self.metrics.lag.set(lag)
+        if self._ownership.is_restored and not lag and not self._outbox:
+            self._failure = None
         self._labels.cover(ends)
         self.metrics.partitions.set(len(self._ownership.stages))
         self.metrics.cards.set(len(self._engine.featurizer.cards))
@@ -208,7 +271,7 @@ class Worker:
 
     def _prepare_topics(self, config: Config) -> None:
         ensure_topics(self._kafka, self._settings, config)
-        warn_of_retention(self._kafka, self._settings, config)
+        warn_of_settings(self._kafka, self._settings, config)
 
     def _use_lineup(self) -> None:
         lineup = self._models.lineup
@@ -221,6 +284,9 @@ class Worker:
 
     def _jobs(self) -> Iterator[SideJob]:
         kafka, settings, lineup = self._kafka, self._settings, self._models.lineup
+        config = lineup.labelled_config or lineup.live.config
+        watch = partial(watch_blockages, kafka, settings, config, self.health)
+        yield SideJob("The watch for blocked topics", watch, version=bool(config.labels))
         if self._registry:
             yield SideJob("The registry's watcher", self._models.watch)
         if labels := lineup.live.config.labels:
@@ -231,3 +297,17 @@ class Worker:
 
             copy = partial(rekey, kafka, settings, lineup, self.health)
             yield SideJob("Re-keying", copy, once_per_group=True, version=lineup.fields)
+
+
+def run_worker(make: Callable[[], Worker], stop: threading.Event) -> None:
+    """A broker that goes away while a worker starts is waited for, as it would be later."""
+    while not stop.is_set():
+        try:
+            worker = make()
+        except Rejected:
+            raise
+        except BrokerError as error:
+            log.warning("Starting again: %s", error)
+            stop.wait(_REST)
+        else:
+            worker.run(stop)

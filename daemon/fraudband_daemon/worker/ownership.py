@@ -2,16 +2,16 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import Enum, auto
 
+import msgspec
 import numpy as np
 
 from fraudband.config import Columns, seconds
 from fraudband.engine import Engine
 from fraudband.formats import pack_arrays
 from fraudband_daemon.kafka.port import (
-    BrokerError,
     Committed,
     Kafka,
     Member,
@@ -22,7 +22,7 @@ from fraudband_daemon.kafka.port import (
 from fraudband_daemon.messages.intake import Intake
 from fraudband_daemon.monitoring.metrics import Metrics
 from fraudband_daemon.settings import Settings
-from fraudband_daemon.state.checkpoint import FORMAT_VERSION, ThresholdPlace, part_code
+from fraudband_daemon.state.checkpoint import FORMAT_VERSION, Checkpoint, ThresholdPlace, part_code
 from fraudband_daemon.state.losses import check_expiry
 from fraudband_daemon.state.recovery import Partition, Restorer
 from fraudband_daemon.state.topic import SnapshotWriter, StateTopic, ThresholdRecord
@@ -73,12 +73,15 @@ class Ownership:
         return len(self.stages) == len(self.partitions)
 
     @property
-    def sees_one_of_several(self) -> bool:
-        counts = (partition.checkpoint.partitions for partition in self.partitions.values())
-        return len(self.stages) == 1 and max(counts, default=1) > 1
+    def partition_count(self) -> int:
+        """Of the whole topic, as far as it is known."""
+        return max((p.checkpoint.partitions for p in self.partitions.values()), default=1)
 
-    def poll(self, most: int, timeout: float) -> Records:
-        """Records of restored partitions. The others' are fetched again once they are restored."""
+    def poll(self, most: int, timeout: float, retract: Callable[[set[int]], None]) -> Records:
+        """Records of restored partitions. The others' are fetched again once they are restored.
+
+        `retract` is given any partitions that were lost with work that had not been committed.
+        """
         records = self._member.poll(most, timeout)
         changes, polled = self._member.rebalance(), records.spans.keys()
         lost_work = changes.lost & self._in_stage(Stage.AHEAD)
@@ -87,16 +90,28 @@ class Ownership:
             self.stages |= dict.fromkeys(changes.gained - self.stages.keys(), Stage.GAINED)
             log.info("Owning partitions %s", sorted(self.stages))
         if lost_work:
-            raise BrokerError("a partition moved to another worker before its work was committed")
-        if polled <= self.partitions.keys():
-            return records
+            retract(lost_work)
         self._move(polled & self._in_stage(Stage.GAINED), Stage.OVERRUN)
-        return records.where(np.isin(records.partitions, list(self.partitions)))
+        # A consumer whose group has lost its offsets starts at the beginning.
+        behind = {
+            number
+            for number in polled & self.partitions.keys()
+            if records.spans[number].first < self.partitions[number].position
+        }
+        self.rewind(behind)
+        usable = (polled & self.partitions.keys()) - behind
+        if len(usable) == len(polled):
+            return records
+        return records.where(np.isin(records.partitions, list(usable)))
 
     def restore(self, intake: Intake, beat: Callable[[], None]) -> None:
         started, wanted = time.monotonic(), self.stages.keys() - self.partitions.keys()
         committed = self._member.committed(wanted)
-        restored = self._restorer.restore(wanted, committed, intake, beat)
+        if copies := self._state.copied_offsets(wanted - committed.keys()):
+            log.warning(
+                "The group has no offsets for %s; going on from their copies", sorted(copies)
+            )
+        restored = self._restorer.restore(wanted, committed | copies, intake, beat)
         if not self.partitions:
             places = (partition.checkpoint.threshold for partition in restored.values())
             self._adopt_threshold(list(filter(None, places)))
@@ -105,7 +120,7 @@ class Ownership:
         self._move(wanted, Stage.COMMITTED)
         # What was mended is committed at once, or an idle partition would need mending again.
         mended = [n for n, at in committed.items() if at != self._offset_of(n)]
-        self._move(mended, Stage.AHEAD)
+        self._move([*mended, *copies], Stage.AHEAD)
         self._metrics.restore.set(took := time.monotonic() - started)
         log.info(
             "Restored partitions %s in %.1f s; %d cards", sorted(wanted), took, len(self._cards)
@@ -123,17 +138,23 @@ class Ownership:
 
     def advance(self, records: Records) -> None:
         spans = records.spans
-        # The consumer steps over expired records without a word.
-        if jumped := [
-            n for n, span in spans.items() if span.first > self.partitions[n].position + 1
-        ]:
-            for number, first in self._kafka.first_offsets(self._topic, jumped).items():
-                check_expiry(
-                    self._settings, self._topic, number, self.partitions[number].position, first
-                )
+        self._check_skipped({number: span.first for number, span in spans.items()})
         for number, span in spans.items():
             self.partitions[number].position = span.end
         self._move(spans, Stage.AHEAD)
+
+    def pass_markers(self, ends: Mapping[int, int]) -> None:
+        """Move past aborted records and markers at a partition's end, which no poll shows.
+
+        Call only when every record that was polled has been scored.
+        """
+        short = [n for n, end in ends.items() if self.partitions[n].position < end]
+        positions = {number: self._member.position(number) for number in short}
+        passed = {n: at for n, at in positions.items() if at > self.partitions[n].position}
+        self._check_skipped(passed)
+        for number, position in passed.items():
+            self.partitions[number].position = position
+        self._move(passed, Stage.AHEAD)
 
     def follow_parts(self) -> None:
         """After a swap of models, record where each new part of the cards' state starts."""
@@ -150,7 +171,8 @@ class Ownership:
         """Ask the broker how the input stands, and return where its partitions end."""
         known = {partition.checkpoint.partitions for partition in self.partitions.values()}
         self._restorer.check_partition_count(known if self._has_cards else set())
-        return self._kafka.end_offsets(self._topic, self.partitions)
+        # Past any open Kafka transaction, or what waits behind one would not count as lag.
+        return self._kafka.end_offsets(self._topic, self.partitions, committed=False)
 
     def lag(self, ends: dict[int, int]) -> int:
         return sum(max(end - self.partitions[number].position, 0) for number, end in ends.items())
@@ -160,29 +182,47 @@ class Ownership:
             self._snapshot = self._start_due_snapshot()
         return self._snapshot is not None
 
-    def commit(self, writer: Writer, outputs: list[Message]) -> None:
-        """End the Kafka transaction: last outputs, threshold, a step of any snapshot, offsets."""
+    def commit(self, writer: Writer, commit_id: str, outputs: list[Message]) -> None:
+        """End the Kafka transaction: last outputs, threshold, a step of any snapshot, offsets.
+
+        If that fails, the checkpoints are as they were, and any snapshot has to begin again.
+        """
+        snapshot, self._snapshot = self._snapshot, None
         changed = self._in_stage(Stage.AHEAD)
+        drafts = {number: _draft(self.partitions[number], commit_id) for number in changed}
         if changed:
             message = self._state.threshold_message(min(self.partitions), self._threshold_record())
-            place = ThresholdPlace(
-                message.partition or 0, writer.send([*outputs, message]), time.time()
-            )
-            for number in changed:
-                self.partitions[number].checkpoint.threshold = place
+            offset = writer.send([*outputs, message])
+            place = ThresholdPlace(message.partition or 0, offset, time.time())
+            for draft in drafts.values():
+                draft.threshold = place
         finished = False
-        with_snapshot = self._snapshot
-        if with_snapshot:
-            changed.add(with_snapshot.partition)
+        if snapshot:
+            number = snapshot.partition
+            draft = drafts.setdefault(number, _draft(self.partitions[number], commit_id))
             with self._metrics.snapshot_pause.time():
-                finished = with_snapshot.write(writer, _CHUNKS_PER_COMMIT)
-        offsets = {number: self._offset_of(number) for number in changed}
+                finished = snapshot.write(writer, draft, _CHUNKS_PER_COMMIT)
+        offsets = {
+            number: Committed(self.partitions[number].position, draft.encode())
+            for number, draft in drafts.items()
+        }
+        writer.queue(self._state.offset_copies(offsets))
         writer.commit(self._topic, offsets, self._member.group_metadata)
-        self._move(changed, Stage.COMMITTED)
-        if with_snapshot and finished:
-            self.partitions[with_snapshot.partition].since = time.time()
-            self._snapshot = None
+        for number, draft in drafts.items():
+            self.partitions[number].checkpoint = draft
+        self._move(drafts, Stage.COMMITTED)
+        if snapshot and finished:
+            self.partitions[snapshot.partition].since = time.time()
             self._metrics.snapshots.inc()
+        else:
+            self._snapshot = snapshot
+
+    def _check_skipped(self, reached: Mapping[int, int]) -> None:
+        """The consumer steps over expired records without a word."""
+        if jumped := [n for n, at in reached.items() if at > self.partitions[n].position + 1]:
+            for number, first in self._kafka.first_offsets(self._topic, jumped).items():
+                position = self.partitions[number].position
+                check_expiry(self._settings, self._topic, number, position, first)
 
     def _in_stage(self, stage: Stage) -> set[int]:
         return {number for number, current in self.stages.items() if current is stage}
@@ -232,3 +272,8 @@ class Ownership:
         threshold.load(record.parts())
         if (record.model, record.band) != (own.model, own.band):
             threshold.rebase(threshold.band, self._engine.model.metadata.reference)
+
+
+def _draft(partition: Partition, commit_id: str) -> Checkpoint:
+    checkpoint = partition.checkpoint
+    return msgspec.structs.replace(checkpoint, stored=list(checkpoint.stored), commit_id=commit_id)

@@ -12,7 +12,7 @@ class Publisher:
         self._kafka = kafka
         self._transactional_id = f"{id_prefix}-{uuid.uuid4().hex}"
         self._writer: Writer | None = None
-        self._is_open = False
+        self._commit_id: str | None = None  # while a Kafka transaction is open
 
     def connect(self) -> Writer:
         """A new writer settles whatever the one before left open, so this precedes a restore."""
@@ -20,18 +20,16 @@ class Publisher:
             self._writer = self._kafka.writer(self._transactional_id)
         return self._writer
 
-    def begun(self) -> Writer:
+    def begun(self) -> tuple[Writer, str]:
         writer = self.connect()
-        if not self._is_open:
-            writer.begin()
-            self._is_open = True
-        return writer
+        self._commit_id = self._commit_id or writer.begin()
+        return writer, self._commit_id
 
     def committed(self) -> None:
-        self._is_open = False
+        self._commit_id = None
 
     def close(self) -> None:
         writer, self._writer = self._writer, None
-        self._is_open = False
+        self._commit_id = None
         if writer:
             writer.close()

@@ -12,21 +12,25 @@ class State(Enum):
     JOINING = "joining the consumer group"
     RESTORING = "restoring card history"
     SCORING = "ok"
-    HOLDING = "holding back unreadable input"
+    HOLDING = "holding back input"
+    RETRYING = "offering again what the broker rejected"
     RECOVERING = "going back to what was committed"
     STOPPING = "stopping"
 
+
+_WORKING = {State.SCORING, State.HOLDING, State.RETRYING}
 
 # Besides these, any state may last, and may lead to STOPPING.
 MOVES = {
     State.STARTING: {State.JOINING},
     # A member of the group may be given no partitions, and then has nothing to restore.
     State.JOINING: {State.RESTORING, State.SCORING, State.RECOVERING},
-    State.RESTORING: {State.SCORING, State.HOLDING, State.RECOVERING},
-    State.SCORING: {State.RESTORING, State.HOLDING, State.RECOVERING},
-    State.HOLDING: {State.RESTORING, State.SCORING, State.RECOVERING},
-    # Memory was discarded, so whatever is still owned has to be restored.
-    State.RECOVERING: {State.JOINING, State.RESTORING, State.SCORING},
+    State.RESTORING: {*_WORKING, State.RECOVERING},
+    State.SCORING: {*_WORKING, State.RESTORING, State.RECOVERING},
+    State.HOLDING: {*_WORKING, State.RESTORING, State.RECOVERING},
+    State.RETRYING: {*_WORKING, State.RESTORING, State.RECOVERING},
+    # Memory was discarded and is restored. It lasts until work commits, or none is waiting.
+    State.RECOVERING: {*_WORKING, State.JOINING, State.RESTORING},
     State.STOPPING: set(),
 }
 
