@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fraudband.config import DAY, Config
 from fraudband.errors import FraudbandError
-from fraudband.features.groups.fraud_reports import MEMORY
+from fraudband.features.report_book import MEMORY
 from fraudband_daemon.kafka.port import AccessDenied, BrokerError, Kafka, Rejected
 from fraudband_daemon.settings import Settings
 

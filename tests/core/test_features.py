@@ -310,14 +310,29 @@ def test_idle_cards_expire_without_changing_a_feature():
     np.testing.assert_array_equal(seen, features_of(regular))
 
 
-def test_old_reports_are_forgotten():
-    (book,) = Featurizer(CONFIG).report_groups
+def test_old_reports_are_forgotten_and_the_others_stay():
+    featurizer, reports = Featurizer(CONFIG), []
     for day in range(0, 6000, 100):
-        book.add(
-            Report(day * DAY, True, (day * 1000 + n) << 11, day * DAY, 1, (n + 1, n + 1))
-            for n in range(500)
-        )
-    assert len(book) < 15_000
+        rows = [Row(f"{day}-{n}", day * DAY, 1 + n, n, n % 7 or None, "x") for n in range(500)]
+        reports.append([report_on(row, row.time) for row in rows])
+        featurizer.add_reports(reports[-1])
+    assert len(featurizer.report_groups[0]) < 15_000
+    next_day = [row._replace(time=row.time + DAY) for row in rows]
+    np.testing.assert_allclose(
+        featurizer.advance(batch_of(next_day))[:, REPORTS],
+        features_of(next_day, [report for batch in reports[-6:] for report in batch])[:, REPORTS],
+        rtol=1e-5,
+    )
+
+
+@given(labelled_streams())
+def test_reports_may_arrive_between_transactions(stream):
+    rows, reports = stream
+    featurizer, found = Featurizer(CONFIG), []
+    for row in rows:
+        featurizer.add_reports([report for report in reports if report.known < row.time])
+        found.append(featurizer.advance(batch_of([row]))[0])
+    np.testing.assert_array_equal(found, features_of(rows, reports))
 
 
 def with_columns(**changes):

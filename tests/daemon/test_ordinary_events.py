@@ -128,3 +128,23 @@ def test_joins_and_leaves_restore_no_partition_that_stayed(deploy, world, client
             assert set(json.loads(numbers)) <= gained
             gained = set()
     site.assert_scored_as(world.scores(data))
+
+
+def test_a_transaction_gets_one_alert_however_often_it_is_sent(deploy, world, client):
+    site, rows = deploy(2, client), world.live.slice(0, 10_000).to_pylist()
+    site.send(rows)
+    site.send(rows[-3000:])
+    left_out = site.score_all().metrics.value("duplicate_alerts_total")
+    site.send(rows)
+    assert site.score_all().metrics.value("duplicate_alerts_total") > 0 < left_out
+    found = site.decisions()
+    assert sorted(alert["id"] for alert in site.read("alerts")) == sorted(
+        set(found["id"][found["outcome"] >= 2])
+    )
+
+
+def test_an_id_that_is_used_again_for_another_card_costs_no_alert(deploy, world):
+    site = deploy()
+    site.send([row | {"id": at % 5} for at, row in enumerate(world.live.to_pylist())])
+    site.score_all()
+    assert len({(alert["id"], alert["card"]) for alert in site.read("alerts")}) > 5 * 3

@@ -12,6 +12,7 @@ from fraudband_daemon.jobs.doctor import examine
 from fraudband_daemon.jobs.repair import repair
 from fraudband_daemon.kafka import connect
 from fraudband_daemon.kafka.port import Committed, Message, Rejected
+from fraudband_daemon.monitoring.blockages import OFFSETS_TOPIC
 from fraudband_daemon.settings import KafkaSettings
 from fraudband_daemon.topics import ensure_topic, ensure_topics
 from tests.conftest import start_broker
@@ -107,17 +108,23 @@ def test_aborted_records_and_markers_at_the_end_are_no_lag(deploy, world, client
 
 @pytest.fixture(scope="module")
 def cluster():
-    """Offsets and coordinators are on the first, which was alone when they were made."""
+    """Kafka transactions are coordinated by the first, and groups by the third."""
     with start_broker() as first:
         with closing(connect(KafkaSettings(bootstrap_servers=first.address))) as kafka:
-            ensure_topic(kafka, "first", 1, {})
             kafka.writer("first").close()
-            with closing(kafka.member("first", "first", join=False)) as member:
-                member.committed([0])
         with start_broker(joining=first) as second, start_broker(joining=first) as third:
             with closing(KafkaAdminClient(bootstrap_servers=first.address)) as admin:
                 wait_for(lambda: len(admin.describe_cluster()["brokers"]) == 3)
+                admin.create_topics({OFFSETS_TOPIC: {"assignments": {0: [third.node_id]}}})
             yield first, second, third
+
+
+def place_topics(site, home, **elsewhere):
+    with closing(site.admin()) as admin:
+        for role, name in site.topics.model_dump().items():
+            admin.create_topics({name: {"assignments": {0: [elsewhere.get(role, home).node_id]}}})
+    wait_for(lambda: site.kafka.partition_count(site.topics.rekeyed))
+    site.committed()  # which waits until the group has a coordinator
 
 
 def test_topics_are_replicated_as_the_input_is(cluster, world, unique, client):
@@ -150,11 +157,7 @@ def test_repair_ends_what_the_broker_left_open_as_it_had_ended(cluster, world, u
     first, second, _ = cluster
     with Deployment(unique, world.model, 0, first.address) as site:
         topics, kafka = site.topics, site.kafka
-        with closing(site.admin()) as admin:
-            for role, name in topics.model_dump().items():
-                home = second if role == "alerts" else first
-                admin.create_topics({name: {"assignments": {0: [home.node_id]}}})
-        wait_for(lambda: kafka.partition_count(topics.rekeyed))
+        place_topics(site, first, alerts=second)
         outsider = site.enter_context(closing(kafka.member("other", topics.transactions, False)))
         writers = {fate: kafka.writer(f"{unique}-{fate}") for fate in ("aborted", "committed")}
         for fate, writer in writers.items():
@@ -181,6 +184,33 @@ def test_repair_ends_what_the_broker_left_open_as_it_had_ended(cluster, world, u
         ]
         assert site.read("alerts") == site.read("overflow") == ["committed"]
         daemon.wait_until_ready()
+
+
+def test_repair_frees_the_groups_offsets_and_no_work_is_done_twice(cluster, world, unique):
+    first, _, third = cluster
+    with Deployment(unique, world.model, 0, first.address, "kafka-python") as site:
+        place_topics(site, first)
+        site.replay(world.save(world.live.slice(0, 1000), "first thousand"))
+        patient = {"session_timeout": "20s"}  # so that its Kafka transaction outlasts the stop
+        with (
+            closing(connect(site.settings(kafka=patient).kafka)) as kafka,
+            site.worker(kafka=kafka) as worker,
+        ):
+            wait_for(lambda: worker.step() and worker._ownership.partitions)
+            producer = worker._publisher.connect()._producer
+            commit = producer.commit_transaction
+            producer.commit_transaction = lambda: (third.stop(), commit())
+            wait_for(lambda: worker.step() is not None and third.process.poll() is not None)
+            wait_for(lambda: len(site.decisions()["id"]))
+        third.start()
+
+        daemon = site.daemon(world.model_file)
+        wait_for(lambda: f"of topic {OFFSETS_TOPIC}" in daemon.get("/readyz")[1], A_MINUTE)
+        (repaired,) = repair(site.kafka, site.settings())
+        assert (repaired.topic, repaired.committed) == (OFFSETS_TOPIC, True)
+        site.replay(world.save(world.live.slice(1000), "the rest"))
+        wait_for(lambda: site.lag() == 0)
+        site.assert_scored_as(world.live_scores)
 
 
 def test_repair_leaves_a_live_transaction_alone(deploy):

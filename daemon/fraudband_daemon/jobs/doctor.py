@@ -85,7 +85,7 @@ class _Doctor:
         for name in needs.keys() & {
             topics.state,
             topics.rekeyed,
-            *([topics.alerts] if self._config.labels else []),
+            *([topics.alerts] if self._config.labels or self._config.columns.id else []),
         }:
             needs[name].add("READ")
         needs |= {

@@ -32,6 +32,7 @@ from fraudband_daemon.kafka.port import (
     StaleMembership,
     new_commit_id,
 )
+from fraudband_daemon.kafka.sizing import PollSize
 from fraudband_daemon.settings import KafkaSettings
 
 _Result = TypeVar("_Result")
@@ -237,17 +238,19 @@ class KafkaPython:
 class _Consumer:
     def __init__(self, connection: Connection, topic: str, consumer: Any) -> None:
         self._connection, self._topic, self._consumer = connection, topic, consumer
+        self._size = PollSize()
 
     def poll(self, most: int, timeout: float) -> Records:
         with self._connection.errors():
             # With no time at all, it returns before looking at what it has fetched.
-            by_partition = self._consumer.poll(max(1000 * timeout, 1), most)
+            by_partition = self._consumer.poll(max(1000 * timeout, 1), min(most, self._size.most))
         found = list(chain.from_iterable(by_partition.values()))
         if not found:
             return NO_RECORDS
         partitions = np.array([place.partition for place in by_partition], np.int32)
+        self._size.learn(values := list(map(attrgetter("value"), found)))
         return Records(
-            list(map(attrgetter("value"), found)),
+            values,
             partitions.repeat(list(map(len, by_partition.values()))),
             np.fromiter(map(attrgetter("offset"), found), np.int64, len(found)),
             lambda at: found[at].key,

@@ -27,6 +27,7 @@ from fraudband_daemon.kafka.port import (
     StaleMembership,
     new_commit_id,
 )
+from fraudband_daemon.kafka.sizing import FETCH_BYTES, PollSize
 from fraudband_daemon.settings import KafkaSettings
 
 log = logging.getLogger("librdkafka")
@@ -86,6 +87,7 @@ class _Connection:
             enable_auto_offset_store=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",
+            fetch_max_bytes=FETCH_BYTES,
             fetch_queue_backoff_ms=2,
             fetch_wait_max_ms=250,
             fetch_error_backoff_ms=100,
@@ -233,8 +235,10 @@ class Librdkafka:
 class _Consumer:
     def __init__(self, connection: _Connection, topic: str, consumer: rd.Consumer) -> None:
         self._connection, self._topic, self._consumer = connection, topic, consumer
+        self._size = PollSize()
 
     def poll(self, most: int, timeout: float) -> Records:
+        most = min(most, self._size.most)
         with self._connection.errors():
             # `consume` waits out its whole timeout, so wait with `poll`.
             found: list[Any] = self._consumer.consume(most, 0)
@@ -244,8 +248,9 @@ class _Consumer:
                 found = [message for message in found if not _is_passing_error(message)]
         if not found:
             return NO_RECORDS
+        self._size.learn(values := list(map(rd.Message.value, found)))
         return Records(
-            list(map(rd.Message.value, found)),
+            values,
             np.fromiter(map(rd.Message.partition, found), np.int32, len(found)),
             np.fromiter(map(rd.Message.offset, found), np.int64, len(found)),
             lambda at: found[at].key(),

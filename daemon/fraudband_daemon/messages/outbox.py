@@ -19,6 +19,7 @@ from fraudband.records.tokens import last_four
 from fraudband.records.values.times import format_time
 from fraudband_daemon.decisions import Pack
 from fraudband_daemon.kafka.port import Message, Records
+from fraudband_daemon.messages.alerted import Alerted, alert_keys
 from fraudband_daemon.monitoring.metrics import Metrics
 from fraudband_daemon.settings import Settings
 
@@ -57,12 +58,18 @@ def transaction_ids(
     ]
 
 
+class _Alert(NamedTuple):
+    partition: int
+    message: Message
+    key: int  # by which its transaction is known again; 0 for an overflow, or where there is no id
+
+
 class _Outputs(NamedTuple):
     """Those of one batch, each known by the input partition that it came from."""
 
     pack: Pack
     repeat: Bools
-    alerts: list[tuple[int, Message]]  # and overflows
+    alerts: list[_Alert]  # and overflows
     dead_letters: list[tuple[int, Message, str]]  # with their reasons
 
     def without(self, partitions: Collection[int]) -> "_Outputs":
@@ -71,7 +78,7 @@ class _Outputs(NamedTuple):
         return _Outputs(
             Pack._make([model, list(compress(ids, kept)), *(np.asarray(c)[kept] for c in columns)]),
             self.repeat[kept],
-            [alert for alert in self.alerts if alert[0] not in partitions],
+            [alert for alert in self.alerts if alert.partition not in partitions],
             [letter for letter in self.dead_letters if letter[0] not in partitions],
         )
 
@@ -79,7 +86,8 @@ class _Outputs(NamedTuple):
 class Outbox:
     """Keeps all outputs until they are committed, so that they can be sent a second time."""
 
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: Settings, alerted: Alerted) -> None:
+        self._alerted = alerted
         self._model, self._explainer = model, Explainer(model)
         self._columns = model.config.columns
         self._tokenizer = settings.tokenizer(self._columns)
@@ -93,6 +101,8 @@ class Outbox:
         self._batches: list[_Outputs] = []
         self._taken = 0
         self._missing: Counter[str] = Counter()
+        self._alert_keys: set[int] = set()
+        self._duplicates = 0
 
     def add(self, records: Records, decoded: Decoded, decisions: Decisions) -> None:
         faults = sorted(decoded.faults.items())
@@ -109,12 +119,10 @@ class Outbox:
             decisions.threshold,
             decisions.outcome,
         )
-        sources = pack.partition[decisions.outcome > 0].tolist()
-        alerts = self._alerts(decoded, decisions, ids) if sources else ()
         outputs = _Outputs(
             pack,
             decisions.repeat,
-            list(zip(sources, alerts, strict=True)),
+            list(self._first_alerts(decoded, decisions, pack)) if decisions.outcome.any() else [],
             [
                 (int(records.partitions[at]), letter, fault.reason)
                 for (at, fault), letter in zip(faults, letters, strict=True)
@@ -129,7 +137,7 @@ class Outbox:
             messages += (letter for _, letter, _ in letters)
             if pack.id:
                 messages += (Message(self._topics.decisions, record) for record in pack.encode())
-            messages += (alert for _, alert in alerts)
+            messages += (alert.message for alert in alerts)
         self._taken = len(self._batches)
         return messages
 
@@ -138,8 +146,10 @@ class Outbox:
         kept = (outputs.without(lost) for outputs in self._batches)
         self._batches = [outputs for outputs in kept if outputs.pack.id or outputs.dead_letters]
         self._taken = 0
+        self._alert_keys = {alert.key for batch in self._batches for alert in batch.alerts} - {0}
 
     def count_committed(self, metrics: Metrics) -> None:
+        metrics.duplicates.inc(self._duplicates)
         outcomes, reasons = np.zeros(len(Outcome), np.int64), Counter[str]()
         for pack, repeat, _, letters in self._batches:
             outcomes += np.bincount(pack.outcome, minlength=len(Outcome))
@@ -151,6 +161,27 @@ class Outbox:
             metrics.dead_letters.labels(reason).inc(count)
         for field, count in self._missing.items():
             metrics.missing_values.labels(field).inc(count)
+
+    def settle(self, metrics: Metrics) -> None:
+        """Call once all has been committed."""
+        if self._alert_keys:
+            self._alerted.add(self._alert_keys)
+        self.count_committed(metrics)
+        self.clear()
+
+    def _first_alerts(self, decoded: Decoded, decisions: Decisions, pack: Pack) -> Iterator[_Alert]:
+        rows, batch = np.flatnonzero(decisions.outcome), decoded.batch
+        keys = alert_keys(batch.id[rows], batch.card[rows])
+        keys[~decisions.flagged[rows] | (batch.id[rows] == 0)] = 0
+        messages = self._alerts(decoded, decisions, pack.id)
+        alerts = map(_Alert, pack.partition[rows].tolist(), messages, keys.tolist())
+        for alert, was_alerted in zip(alerts, self._alerted.has(keys).tolist(), strict=True):
+            if alert.key and (was_alerted or alert.key in self._alert_keys):
+                self._duplicates += 1
+                continue
+            if alert.key:
+                self._alert_keys.add(alert.key)
+            yield alert
 
     def _count_missing(self, batch: Batch) -> None:
         for name in self._columns.keyed:

@@ -2,15 +2,15 @@
 
 import math
 import threading
-from collections import defaultdict
 from contextlib import closing, suppress
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from fraudband.arrays import F64
+from fraudband.arrays import F64, I64, U64, Array
 from fraudband.config import DAY
+from fraudband.features.index import KeyedRows
+from fraudband.kernels import kernel, leaf_kernel
 from fraudband.model import Model
 from fraudband.records.labels import read_labels
 from fraudband.records.reports import Report
@@ -31,12 +31,19 @@ class _Alert(msgspec.Struct):
     time: str
 
 
-class _Case(NamedTuple):
-    """What is known of one transaction."""
-
-    day: int
-    alerted: bool = False
-    verdict: Report | None = None  # the latest
+# What is known of one transaction. The last four are of its latest label.
+_CASE = np.dtype(
+    [
+        ("key", "<u8"),
+        ("day", "<i4"),
+        ("alerted", "?"),
+        ("labelled", "?"),
+        ("fraud", "?"),
+        ("known", "<f8"),
+        ("amount", "<f8"),
+    ]
+)
+_FEWEST_TO_SWEEP = 20_000
 
 
 class Ledger:
@@ -44,51 +51,67 @@ class Ledger:
 
     def __init__(self, maturity: float) -> None:
         self._maturity = maturity
-        self._cases: dict[int, _Case] = {}
-        self._days: dict[int, F64] = defaultdict(lambda: np.zeros(5))
-        self._first_alert, self._last_alert, self._swept_at = math.inf, -math.inf, 10_000
+        self._cases = KeyedRows(_CASE)
+        self._first_alert, self._last_alert = math.inf, -math.inf
+        self._next_sweep = _FEWEST_TO_SWEEP
 
-    def add_alert(self, id_: int, time: float) -> None:
-        self._first_alert, self._last_alert = (
-            min(self._first_alert, time),
-            max(self._last_alert, time),
-        )
-        known = self._cases.get(id_)
-        self._replace(id_, _Case(int(time // DAY), True, known.verdict if known else None))
+    def add_alerts(self, ids: U64, times: F64) -> None:
+        self._first_alert = times.min(initial=self._first_alert)
+        self._last_alert = times.max(initial=self._last_alert)
+        rows = self._cases.rows_for(ids)
+        self._cases.records["day"][rows] = times // DAY
+        self._cases.records["alerted"][rows] = True
+        self._sweep()
 
-    def add_label(self, report: Report) -> None:
-        known = self._cases.get(report.id) or _Case(int(report.time // DAY))
-        if known.verdict is None or report.order > known.verdict.order:
-            self._replace(report.id, known._replace(verdict=report))
+    def add_labels(self, reports: list[Report]) -> None:
+        rows = self._cases.rows_for(np.array([report.id for report in reports], np.uint64))
+        facts = [(report.known, report.fraud, report.time, report.amount) for report in reports]
+        _enter_labels(self._cases.records, rows, np.array(facts, np.float64).reshape(-1, 4))
+        self._sweep()
 
     def periods(self) -> dict[str, F64]:
         if not math.isfinite(self._last_alert):
             return {}
         # Reports from before the first alert's day are about transactions that were never scored.
         first, today = int(self._first_alert // DAY), int(self._last_alert // DAY)
-        young = int((self._last_alert - self._maturity) // DAY)
-        if len(self._cases) > 2 * self._swept_at:
-            self._cases = {
-                id_: c for id_, c in self._cases.items() if c.day >= young - MATURED_DAYS
-            }
-            self._swept_at = max(len(self._cases), 10_000)
+        young = self._first_young_day()
         spans = {"matured": (young - MATURED_DAYS, young), "provisional": (young, today + 1)}
         return {
-            period: sum((self._days[day] for day in range(max(start, first), end)), np.zeros(5))
+            period: _tally(self._cases.records, max(start, first), end)
             for period, (start, end) in spans.items()
         }
 
-    def _replace(self, id_: int, case: _Case) -> None:
-        for counted, sign in ((self._cases.get(id_), -1), (case, 1)):
-            if counted:
-                tally = self._days[counted.day]
-                tally[_ALERTS] += sign * counted.alerted
-                if counted.verdict and counted.verdict.fraud:
-                    tally[_CAUGHT if counted.alerted else _MISSED] += sign
-                    tally[_CAUGHT_AMOUNT if counted.alerted else _MISSED_AMOUNT] += sign * abs(
-                        counted.verdict.amount
-                    )
-        self._cases[id_] = case
+    def _first_young_day(self) -> int:
+        return int((self._last_alert - self._maturity) // DAY)
+
+    def _sweep(self) -> None:
+        if len(self._cases) > self._next_sweep and math.isfinite(self._last_alert):
+            self._cases.keep(self._cases.records["day"] >= self._first_young_day() - MATURED_DAYS)
+            self._next_sweep = max(len(self._cases) * 5 // 4, _FEWEST_TO_SWEEP)
+
+
+@leaf_kernel
+def _enter_labels(cases: Array, rows: I64, labels: F64) -> None:
+    for i in range(len(rows)):
+        case, known, fraud = cases[rows[i]], labels[i, 0], labels[i, 1] != 0
+        if not case.alerted and not case.labelled:
+            case.day = labels[i, 2] // DAY
+        # As in `Report.order`, the latest stands, and at the same instant a reversal does.
+        order = (known, not fraud, labels[i, 3])
+        if not case.labelled or order > (case.known, not case.fraud, case.amount):
+            case.labelled, case.fraud, case.known, case.amount = True, fraud, known, labels[i, 3]
+
+
+@kernel
+def _tally(cases: Array, first_day: int, end_day: int) -> F64:
+    tally = np.zeros(5)
+    for case in cases:
+        if first_day <= case.day < end_day:
+            tally[_ALERTS] += case.alerted
+            if case.fraud:
+                tally[_CAUGHT if case.alerted else _MISSED] += 1
+                tally[_CAUGHT_AMOUNT if case.alerted else _MISSED_AMOUNT] += abs(case.amount)
+    return tally
 
 
 def measure_detection(
@@ -107,8 +130,7 @@ def measure_detection(
                     _add_alerts(ledger, records)
                 for records in labels.catch_up():
                     read = read_labels(records.values, config, tokenizer, counts_seconds)
-                    for report in read.reports:
-                        ledger.add_label(report)
+                    ledger.add_labels(read.reports)
                 _export(ledger, metrics)
                 stop.wait(_EVERY)
     finally:
@@ -126,9 +148,8 @@ def _add_alerts(ledger: Ledger, records: Records) -> None:
             alerts.append(_DECODE(value))
     ids = Text.of(alert.id for alert in alerts).keys()
     times = read_times(Text.of(alert.time for alert in alerts)).values
-    for id_, time in zip(ids.tolist(), times.tolist(), strict=True):
-        if not math.isnan(time):
-            ledger.add_alert(id_, time)
+    dated = ~np.isnan(times)
+    ledger.add_alerts(ids[dated], times[dated])
 
 
 def _export(ledger: Ledger, metrics: Metrics) -> None:

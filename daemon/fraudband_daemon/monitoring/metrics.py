@@ -49,6 +49,9 @@ class Metrics:
         self.repeats = counter(
             "repeats", "Alerts and overflows on a card already alerted in the window."
         )
+        self.duplicates = counter(
+            "duplicate_alerts", "Alerts left out because their transaction had had one."
+        )
 
         # Are we catching fraud?
         self.precision = gauge("precision_ratio", "Share of alerts that were fraud.", "period")

@@ -8,7 +8,6 @@ import numpy as np
 from fraudband.arrays import F64
 from fraudband.features.groups.fraud_reports import FraudReports
 from fraudband.records.labels import ReadLabels, read_labels
-from fraudband.records.reports import Report
 from fraudband.records.tokens import Tokenizer
 from fraudband_daemon.kafka.port import Kafka, Records, Span
 from fraudband_daemon.kafka.reading import Tail, read_spans
@@ -69,21 +68,14 @@ class LabelFeed:
     def _feed(
         self, groups: Sequence[FraudReports], polls: Iterable[Records], counted: bool
     ) -> None:
-        found: list[list[Report]] = [[] for _ in groups]
-        try:
-            for records in polls:
-                readings = [
-                    read_labels(records.values, group.config, self._tokenizer, self._counts_seconds)
-                    for group in groups
-                ]
-                for reports, reading in zip(found, readings, strict=True):
-                    reports += reading.reports
-                if counted:
-                    self._count(records, readings[0])
-        finally:
-            for group, reports in zip(groups, found, strict=True):
-                if reports:
-                    group.add(reports)
+        for records in polls:
+            for group in groups:
+                read = read_labels(
+                    records.values, group.config, self._tokenizer, self._counts_seconds
+                )
+                group.add(read.reports)
+                if counted and group is groups[0]:
+                    self._count(records, read)
 
     def _count(self, records: Records, reading: ReadLabels) -> None:
         late = sum(report.known < self._scored_until for report in reading.reports)

@@ -22,6 +22,7 @@ from fraudband_daemon.kafka.port import (
     StaleMembership,
 )
 from fraudband_daemon.kafka.reading import SLICE
+from fraudband_daemon.messages.alerted import Alerted
 from fraudband_daemon.messages.holding import HoldInput
 from fraudband_daemon.messages.intake import Intake
 from fraudband_daemon.messages.keying import KeyingCheck
@@ -75,6 +76,7 @@ class Worker:
         self._oldest: float | None = None  # the Kafka timestamp of the first uncommitted record
         self._next_check = 0.0
         tokenizer = settings.tokenizer(model.config.columns)
+        self._alerted = Alerted(kafka, settings.topics.alerts, tokenizer)
         with ExitStack() as stack:
             member = kafka.member(settings.kafka.group, settings.scored_topic)
             self._member = stack.enter_context(closing(member))
@@ -136,6 +138,8 @@ class Worker:
         if not ownership.is_restored:
             self.status.move(State.RESTORING, self._failure)
             ownership.restore(self._intake, self.health.beat)
+            if self._intake.fields.core.id:
+                self._alerted.catch_up()
             self._next_check = 0
         return flowing
 
@@ -218,8 +222,7 @@ class Worker:
         self._retries = 0
         if self._outbox:
             self._failure = None
-        self._outbox.count_committed(self.metrics)
-        self._outbox.clear()
+        self._outbox.settle(self.metrics)
         self._models.settle(committed=True)
         threshold, metrics = self._engine.threshold, self.metrics
         if self._oldest is not None:
@@ -276,7 +279,7 @@ class Worker:
     def _use_lineup(self) -> None:
         lineup = self._models.lineup
         self._intake = Intake(lineup, self._settings)
-        self._outbox = Outbox(lineup.live, self._settings)
+        self._outbox = Outbox(lineup.live, self._settings, self._alerted)
         self._labels.serve(self._engine.featurizer.report_groups)
         self._ownership.follow_parts()
         self._wanted_jobs = list(self._jobs())

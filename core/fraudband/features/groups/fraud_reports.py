@@ -4,25 +4,24 @@ Each card or entity has a timeline: its state after every report or reversal, in
 they became known. So the order in which reports reach this process changes nothing.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain
 
 import numpy as np
 
-from fraudband.arrays import F32, F64, I32, I64, U64
+from fraudband.arrays import F32, F64, I32, I64, U64, Array
 from fraudband.config import DAY, Config
 from fraudband.features.group import Feature, Group, Kind, Layout, Step, features_in, places_in
-from fraudband.features.index import ABSENT, build_index, enter, probe
+from fraudband.features.index import ABSENT, probe
+from fraudband.features.report_book import ReportBook
 from fraudband.kernels import kernel, leaf_kernel
 from fraudband.records.reports import Report, subjects_of
 
-MEMORY = 365 * DAY  # what is older has decayed to less than a hundred-thousandth
 EPISODE_GAP = 7 * DAY
 LONG_AGO_DAYS = 120.0
 
 # A timeline's columns. The sums stand as of KNOWN.
-KNOWN, NEW, WEEK, MONTH, LOG_AMOUNT, FIRST, LAST, COUNT = range(8)
+_COLUMNS = 8
+KNOWN, NEW, WEEK, MONTH, LOG_AMOUNT, FIRST, LAST, COUNT = range(_COLUMNS)
 
 
 def _layout(prefix: str, subject: str, column: str | None) -> Layout:
@@ -64,108 +63,47 @@ class FraudReports(Group):
             for name in columns.entities
         ]
         self.features = [feature for layout in layouts for feature in features_in(layout)]
-        self._timelines = [_Timelines() for _ in layouts]
-        self._by_id: dict[int, set[Report]] = defaultdict(set)
-        self._next_sweep = 10_000
+        self._book = ReportBook(len(layouts))
+        self._timelines = [_Timelines(place) for place in range(len(layouts))]
 
     def __len__(self) -> int:
-        return len(self._by_id)
+        return len(self._book)
 
     def add(self, reports: Iterable[Report]) -> None:
-        before: dict[int, list[Report]] = {}
-        for report in reports:
-            if report.id not in before:
-                before[report.id] = _changes(self._by_id[report.id])
-            self._by_id[report.id].add(report)
-        self._revise(before)
-        if len(self) >= self._next_sweep:
-            self._forget_old()
+        self._book.add(reports)
 
     def write(self, step: Step, features: F32, start: int) -> None:
-        subjects = subjects_of(step.batch, self.config.columns)
-        for place, (timelines, keys) in enumerate(zip(self._timelines, subjects, strict=True)):
-            timelines.describe(keys, step.batch.time, features, start + place * _PER_SUBJECT)
-
-    def _revise(self, before: dict[int, list[Report]]) -> None:
-        withdrawn = list(chain.from_iterable(before.values()))
-        current = [change for id_ in before for change in _changes(self._by_id.get(id_, ()))]
-        if withdrawn != current:
-            for place, timelines in enumerate(self._timelines):
-                timelines.revise(place, withdrawn, current)
-
-    def _forget_old(self) -> None:
-        """Count back from the median, which a few stray dates cannot move."""
-        latest = {
-            id_: max(r.known if r.fraud else r.time for r in reports)
-            for id_, reports in self._by_id.items()
-        }
-        oldest = np.median(list(latest.values())) - MEMORY
-        old = [id_ for id_, known in latest.items() if known < oldest]
-        self._revise({id_: _changes(self._by_id.pop(id_)) for id_ in old})
-        self._next_sweep = max(10_000, len(self) * 5 // 4)
-
-
-def _changes(reports: Iterable[Report]) -> list[Report]:
-    """Of one transaction's labels, those that change its standing. Repeats fall away."""
-    changes: list[Report] = []
-    for report in sorted(reports, key=lambda report: report.order):
-        standing = bool(changes) and changes[-1].fraud
-        if report.known == np.inf:
-            return []
-        if report.fraud and not standing:
-            changes.append(report)
-        elif standing and not report.fraud:
-            changes.append(changes[-1]._replace(known=report.known, fraud=False))
-    return changes
+        book, times = self._book, step.batch.time
+        for place, keys in enumerate(subjects_of(step.batch, self.config.columns)):
+            timelines, subjects = self._timelines[place], book.subjects[place]
+            rest = (keys, times, features, start + place * _PER_SUBJECT)
+            while not _describe(subjects.index, subjects.records, timelines.states, *rest):
+                timelines.revise(book, keys)
 
 
 class _Timelines:
-    """The timelines of one column's values, laid end to end. A revised one is appended anew."""
+    """The timelines of one column's values, laid end to end. A revised one is appended anew.
 
-    def __init__(self) -> None:
-        self._events: dict[int, dict[Report, tuple[float, float, float, float, int]]] = {}
-        self._reset()
+    Each is made only when it is asked for, since most reported cards are never seen again.
+    """
 
-    def _reset(self) -> None:
-        self._rows: dict[int, int] = {}
-        self._keys = np.zeros(64, np.uint64)
-        self._spans = np.zeros((64, 2), np.int64)
-        self._index = build_index(self._keys[:0], 64)
-        self._states = np.empty((2 * sum(map(len, self._events.values())) + 1024, 8))
-        self._used = 0
+    def __init__(self, place: int) -> None:
+        self._place = place
+        self.states, self._used = np.empty((1, _COLUMNS)), 0
 
-    def revise(self, place: int, withdrawn: list[Report], current: list[Report]) -> None:
-        for report in withdrawn:
-            self._events.get(report.subjects[place], {}).pop(report, None)
-        for report in current:
-            if key := report.subjects[place]:
-                event = (report.known, -report.fraud, report.time, report.amount, report.id >> 11)
-                self._events.setdefault(key, {})[report] = event
-        keys = [*{report.subjects[place] for report in withdrawn + current} & self._events.keys()]
-        if self._used + sum(len(self._events[key]) for key in keys) > len(self._states):
-            self._events = {key: events for key, events in self._events.items() if events}
-            self._reset()
-            keys = list(self._events)
-        self._write(keys)
-
-    def describe(self, keys: U64, times: F64, features: F32, column: int) -> None:
-        _describe(self._index, self._keys, self._spans, self._states, keys, times, features, column)
-
-    def _write(self, keys: list[int]) -> None:
-        timelines = [sorted(self._events[key].values()) for key in keys]
-        bounds = np.cumsum([0, *map(len, timelines)])
-        events = np.array(list(chain.from_iterable(timelines)), np.float64).reshape(-1, 5)
-        _run_timelines(events, bounds, self._states[self._used :])
-        known = len(self._rows)
-        rows = [self._rows.setdefault(key, len(self._rows)) for key in keys]
-        if len(self._rows) > len(self._keys):
-            self._keys = np.resize(self._keys, 2 * len(self._rows))
-            self._spans = np.resize(self._spans, (len(self._keys), 2))
-            self._index = build_index(self._keys[:known], len(self._keys))
-        self._keys[rows] = np.array(keys, np.uint64)
-        self._spans[rows] = np.column_stack([bounds[:-1], bounds[1:]]) + self._used
-        enter(self._index, self._keys[: len(self._rows)], known)
-        self._used += len(events)
+    def revise(self, book: ReportBook, keys: U64) -> None:
+        """Bring these values' timelines up to date, or else make room for that."""
+        table = book.subjects[self._place]
+        subjects, rows = table.records, table.find(keys)
+        rows = np.unique(rows[(rows != ABSENT) & subjects["changed"][rows]])
+        needed = _count_events(book.labels, self._place, subjects, rows)
+        if self._used + needed <= len(self.states):
+            _write_timelines(book.labels, self._place, subjects, rows, self.states, self._used)
+            self._used += needed
+            return
+        in_use = int((subjects["end"] - subjects["start"])[~subjects["changed"]].sum())
+        subjects["changed"] = True
+        self.states, self._used = np.empty((2 * (in_use + needed) + 1024, _COLUMNS)), 0
 
 
 @leaf_kernel
@@ -187,48 +125,81 @@ def _count(state: F64, known: float, time: float, amount: float) -> None:
         state[COUNT] += 1
 
 
+@leaf_kernel
+def _count_events(labels: Array, place: int, subjects: Array, rows: I64) -> int:
+    count = 0
+    for row in rows:
+        link = subjects[row].newest
+        while link:
+            label = labels[link - 1]
+            count += label.counts * (1 + (label.reversed_at < np.inf))
+            link = label.before_there[place]
+    return count
+
+
 @kernel
-def _run_timelines(events: F64, bounds: I64, states: F64) -> None:
+def _write_timelines(
+    labels: Array, place: int, subjects: Array, rows: I64, states: F64, used: int
+) -> None:
+    for row in rows:
+        subject, events = subjects[row], []
+        link = subject.newest
+        while link:
+            label = labels[link - 1]
+            if label.counts:
+                events.append((label.known, False, label.time, label.amount, label.id))
+                if label.reversed_at < np.inf:
+                    events.append((label.reversed_at, True, label.time, label.amount, label.id))
+            link = label.before_there[place]
+        events.sort()
+        _run_timeline(events, states[used:])
+        subject.start, subject.end, subject.changed = used, used + len(events), False
+        used += len(events)
+
+
+@kernel
+def _run_timeline(events: list[tuple[float, bool, float, float, int]], states: F64) -> None:
     standing = np.zeros(len(events), np.bool_)
-    for timeline in range(len(bounds) - 1):
-        start = bounds[timeline]
-        for at in range(start, bounds[timeline + 1]):
-            state, known = states[at], events[at, 0]
-            standing[at] = events[at, 1] != 0
-            state[:] = 0
-            if standing[at] and at > start:
-                for place in range(len(state)):
-                    state[place] = states[at - 1, place]
-                age = known - state[KNOWN]
-                state[NEW] *= _fade(age, 2)
-                state[WEEK] *= _fade(age, 7)
-                state[MONTH] *= _fade(age, 30)
-                state[LOG_AMOUNT] *= _fade(age, 30)
-            state[KNOWN] = known
-            # An episode's ends cannot be subtracted, so a reversal recounts what still stands.
-            for other in range(at if standing[at] else start, at + 1):
-                if other < at and events[other, 4] == events[at, 4]:
-                    standing[other] = False
-                if standing[other]:
-                    _count(state, events[other, 0], events[other, 2], events[other, 3])
+    for at, (known, is_reversal, _, _, id_) in enumerate(events):
+        state, standing[at] = states[at], not is_reversal
+        state[:] = 0
+        if standing[at] and at > 0:
+            for column in range(_COLUMNS):
+                state[column] = states[at - 1, column]
+            age = known - state[KNOWN]
+            state[NEW] *= _fade(age, 2)
+            state[WEEK] *= _fade(age, 7)
+            state[MONTH] *= _fade(age, 30)
+            state[LOG_AMOUNT] *= _fade(age, 30)
+        state[KNOWN] = known
+        # An episode's ends cannot be subtracted, so a reversal recounts what still stands.
+        for other in range(0 if is_reversal else at, at + 1):
+            other_known, _, time, amount, other_id = events[other]
+            if other < at and other_id == id_:
+                standing[other] = False
+            if standing[other]:
+                _count(state, other_known, time, amount)
 
 
 @leaf_kernel
 def _describe(
     index: I32,
-    known_keys: U64,
-    spans: I64,
+    subjects: Array,
     states: F64,
     keys: U64,
     times: F64,
     features: F32,
     start: int,
-) -> None:
+) -> bool:
+    """False if it met a timeline that is not up to date."""
+    known_keys = subjects["key"]
     for i in range(len(times)):
         time, row = times[i], index[probe(index, known_keys, keys[i])]
         first, low, high = 0, 0, 0
         if row != ABSENT:
-            first, low, high = spans[row, 0], spans[row, 0], spans[row, 1]
+            if subjects[row].changed:
+                return False
+            first, low, high = subjects[row].start, subjects[row].start, subjects[row].end
         while low < high:
             middle = (low + high) // 2
             # Strictly earlier, or with no delay a transaction would see its own label.
@@ -248,3 +219,4 @@ def _describe(
         out[_AT.days_since_fraud] = (time - state[LAST]) / DAY
         out[_AT.episode_frauds] = state[COUNT]
         out[_AT.episode_days] = min((state[LAST] - state[FIRST]) / DAY, LONG_AGO_DAYS)
+    return True
