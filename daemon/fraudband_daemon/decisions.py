@@ -1,6 +1,7 @@
 """The record on the decisions topic: many decisions, as columns, in MessagePack."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import compress
 from typing import NamedTuple
 
 import msgspec
@@ -32,7 +33,9 @@ class Pack(NamedTuple):
     outcome: Bytes
 
     def encode(self) -> Iterator[bytes]:
-        """As one record, or as several if one would be too large."""
+        """As one record, or as several if one would be too large. None if it is empty."""
+        if not self.id:
+            return
         columns = {
             name: getattr(self, name).astype(kind, copy=False).data for name, kind in _TYPES.items()
         }
@@ -44,6 +47,11 @@ class Pack(NamedTuple):
             return
         for half in (slice(len(self.id) // 2), slice(len(self.id) // 2, None)):
             yield from Pack._make([self.model, *(column[half] for column in self[1:])]).encode()
+
+    def without(self, partitions: Collection[int]) -> "Pack":
+        kept = ~np.isin(self.partition, list(partitions))
+        columns = (getattr(self, name)[kept] for name in _TYPES)
+        return Pack._make([self.model, list(compress(self.id, kept)), *columns])
 
     @classmethod
     def decode(cls, record: bytes) -> "Pack":

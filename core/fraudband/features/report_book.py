@@ -142,7 +142,7 @@ def _add(labels: Array, used: int, new: Array, transactions: Array, rows: I64) -
             touched.append(rows[i])
     changed = [0][:0]
     for row in np.unique(np.array(touched)):
-        _settle(labels, transactions[row]["newest"], changed)
+        _settle(labels, int(transactions[row]["newest"]), changed)
     return used, np.array(changed)
 
 

@@ -90,11 +90,14 @@ class Records:
     @cached_property
     def spans(self) -> dict[int, Span]:
         """The offsets that each partition's records cover."""
-        starts = np.flatnonzero(np.diff(self.partitions, prepend=-1))
-        ends = np.append(starts[1:], len(self)) - 1
+        if not self:
+            return {}
+        ends = np.flatnonzero(self.partitions[1:] != self.partitions[:-1]).tolist()
+        starts = [0, *(end + 1 for end in ends)]
+        ends.append(len(self) - 1)
         partitions = self.partitions[starts].tolist()
         firsts = dict(zip(partitions[::-1], self.offsets[starts[::-1]].tolist(), strict=True))
-        lasts = dict(zip(partitions, self.offsets[ends[: len(starts)]].tolist(), strict=True))
+        lasts = dict(zip(partitions, self.offsets[ends].tolist(), strict=True))
         return {partition: Span(firsts[partition], last + 1) for partition, last in lasts.items()}
 
 

@@ -12,7 +12,7 @@ from fraudband_daemon.kafka.reading import sample
 from fraudband_daemon.messages.holding import HoldInput, RecentShare
 from fraudband_daemon.messages.intake import Intake
 
-_KEYS_PER_BATCH = 64
+_KEYS_PER_BATCH = 24
 _MEMORY, _FEWEST = 2000, 20  # transactions
 _MOST_CARDS = 100_000
 _NEWEST = 500  # per partition
@@ -51,7 +51,8 @@ class KeyingCheck:
             self._keys.clear()
         rows = np.flatnonzero(decoded.batch.card)[:: decoded.batch.size // _KEYS_PER_BATCH + 1]
         # As cards, so that a number and its token are one key.
-        texts = ((records.key(at) or b"").decode("latin-1") for at in decoded.positions[rows])
+        positions = decoded.positions[rows].tolist()
+        texts = ((records.key(at) or b"").decode("latin-1") for at in positions)
         keys = intake.tokenizer.keys(Text.of(texts))[0].tolist()
         pairs = zip(decoded.batch.card[rows].tolist(), keys, strict=True)
         odd = sum(not key or self._keys.setdefault(card, key) != key for card, key in pairs)

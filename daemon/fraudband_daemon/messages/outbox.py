@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from fraudband.arrays import Bools
+from fraudband.arrays import I32, Bools, Bytes
 from fraudband.decision.threshold import Outcome
 from fraudband.engine import Decisions
 from fraudband.model import Model
@@ -67,16 +66,20 @@ class _Alert(NamedTuple):
 class _Outputs(NamedTuple):
     """Those of one batch, each known by the input partition that it came from."""
 
-    pack: Pack
+    decisions: list[bytes]  # as records, which take far less memory than their ids
+    partition: I32  # these three are by transaction
+    outcome: Bytes
     repeat: Bools
     alerts: list[_Alert]  # and overflows
     dead_letters: list[tuple[int, Message, str]]  # with their reasons
 
     def without(self, partitions: Collection[int]) -> "_Outputs":
-        kept = ~np.isin(self.pack.partition, list(partitions))
-        model, ids, *columns = self.pack
+        kept = ~np.isin(self.partition, list(partitions))
+        packs = (Pack.decode(record).without(partitions) for record in self.decisions)
         return _Outputs(
-            Pack._make([model, list(compress(ids, kept)), *(np.asarray(c)[kept] for c in columns)]),
+            [record for pack in packs for record in pack.encode()],
+            self.partition[kept],
+            self.outcome[kept],
             self.repeat[kept],
             [alert for alert in self.alerts if alert.partition not in partitions],
             [letter for letter in self.dead_letters if letter[0] not in partitions],
@@ -120,7 +123,9 @@ class Outbox:
             decisions.outcome,
         )
         outputs = _Outputs(
-            pack,
+            list(pack.encode()),
+            pack.partition,
+            decisions.outcome,
             decisions.repeat,
             list(self._first_alerts(decoded, decisions, pack)) if decisions.outcome.any() else [],
             [
@@ -133,28 +138,27 @@ class Outbox:
     def take(self) -> list[Message]:
         """What has not been taken yet."""
         messages: list[Message] = []
-        for pack, _, alerts, letters in self._batches[self._taken :]:
-            messages += (letter for _, letter, _ in letters)
-            if pack.id:
-                messages += (Message(self._topics.decisions, record) for record in pack.encode())
-            messages += (alert.message for alert in alerts)
+        for outputs in self._batches[self._taken :]:
+            messages += (letter for _, letter, _ in outputs.dead_letters)
+            messages += (Message(self._topics.decisions, record) for record in outputs.decisions)
+            messages += (alert.message for alert in outputs.alerts)
         self._taken = len(self._batches)
         return messages
 
     def retract(self, lost: Collection[int]) -> None:
         """What was taken has been aborted. Offer it again, but for that of the lost partitions."""
         kept = (outputs.without(lost) for outputs in self._batches)
-        self._batches = [outputs for outputs in kept if outputs.pack.id or outputs.dead_letters]
+        self._batches = [outputs for outputs in kept if outputs.decisions or outputs.dead_letters]
         self._taken = 0
         self._alert_keys = {alert.key for batch in self._batches for alert in batch.alerts} - {0}
 
     def count_committed(self, metrics: Metrics) -> None:
         metrics.duplicates.inc(self._duplicates)
         outcomes, reasons = np.zeros(len(Outcome), np.int64), Counter[str]()
-        for pack, repeat, _, letters in self._batches:
-            outcomes += np.bincount(pack.outcome, minlength=len(Outcome))
-            reasons.update(reason for _, _, reason in letters)
-            metrics.repeats.inc(int(np.count_nonzero(repeat)))
+        for outputs in self._batches:
+            outcomes += np.bincount(outputs.outcome, minlength=len(Outcome))
+            reasons.update(reason for _, _, reason in outputs.dead_letters)
+            metrics.repeats.inc(int(np.count_nonzero(outputs.repeat)))
         for outcome in np.flatnonzero(outcomes).tolist():
             metrics.transactions.labels(Outcome(outcome).name.lower()).inc(int(outcomes[outcome]))
         for reason, count in reasons.items():
