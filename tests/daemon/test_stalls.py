@@ -152,7 +152,8 @@ def test_a_topic_is_made_without_the_tuning_that_a_broker_refuses(deploy, client
     assert site.kafka.topic_config(site.topics.state)["cleanup.policy"] == "compact"
 
 
-def test_repair_ends_what_the_broker_left_open_as_it_had_ended(cluster, world, unique):
+@pytest.mark.parametrize("has_header", [True, False])
+def test_repair_ends_what_the_broker_left_open_as_it_had_ended(cluster, world, unique, has_header):
     """A partition whose only broker is away when a Kafka transaction ends never gets its marker."""
     first, second, _ = cluster
     with Deployment(unique, world.model, 0, first.address) as site:
@@ -162,6 +163,8 @@ def test_repair_ends_what_the_broker_left_open_as_it_had_ended(cluster, world, u
         writers = {fate: kafka.writer(f"{unique}-{fate}") for fate in ("aborted", "committed")}
         for fate, writer in writers.items():
             commit_id = writer.begin()
+            if not has_header:
+                writer._headers = []  # as 0.1.0 wrote them
             writer.send(
                 [Message(t, f'"{fate}"'.encode()) for t in (topics.alerts, topics.overflow)]
             )

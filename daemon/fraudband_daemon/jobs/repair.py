@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fraudband.config import Config
 from fraudband.errors import FraudbandError
-from fraudband_daemon.kafka.hanging import Open, Transactions
+from fraudband_daemon.kafka.hanging import Open, Transactions, commit_id_of
 from fraudband_daemon.kafka.port import Kafka
 from fraudband_daemon.monitoring.blockages import OFFSETS_TOPIC, partitions_in_use
 from fraudband_daemon.settings import Settings
@@ -31,16 +31,7 @@ def repair(kafka: Kafka, settings: Settings) -> Iterator[Repaired]:
     if OFFSETS_TOPIC not in topics:
         raise FraudbandError(f"repair has to read topic {OFFSETS_TOPIC}; ask for that ACL")
     with closing(Transactions(settings.kafka)) as transactions:
-        found = (entry for name in topics for entry in transactions.open_on(name, topics[name]))
-        hanging = [
-            (entry, transactions.commit_id(entry))
-            for entry in found
-            if transactions.is_hanging(entry)
-        ]
-        # Another program's offsets may share a partition with ours.
-        hanging = [
-            (e, commit_id) for e, commit_id in hanging if commit_id or e.topic != OFFSETS_TOPIC
-        ]
+        hanging = list(_hanging(transactions, topics, settings.kafka.group))
         while hanging:
             for entry, commit_id in hanging:
                 siblings = [other for other, other_id in hanging if other_id == commit_id]
@@ -57,6 +48,18 @@ def repair(kafka: Kafka, settings: Settings) -> Iterator[Repaired]:
             yield Repaired(entry.topic, entry.partition, entry.offset, outcome)
 
 
+def _hanging(
+    transactions: Transactions, topics: Mapping[str, Collection[int]], group: str
+) -> Iterator[tuple[Open, bytes | None]]:
+    """Each with its commit id, if it has one."""
+    for topic, partitions in topics.items():
+        for entry in filter(transactions.is_hanging, transactions.open_on(topic, partitions)):
+            record = transactions.first_record(entry)
+            # Other groups' offsets share a partition with ours. An offset's key names its group.
+            if topic != OFFSETS_TOPIC or (record and group.encode() in record.key):
+                yield entry, commit_id_of(record) if record else None
+
+
 def _outcome(
     kafka: Kafka,
     transactions: Transactions,
@@ -67,7 +70,7 @@ def _outcome(
 ) -> bool | None:
     """Whether it was committed; None while what would show that cannot be read."""
     if commit_id is None:
-        return False
+        return transactions.last_committed_in_its_epoch(entry)
     readable_until = {name: kafka.end_offsets(name, topics[name]) for name in topics}
     if transactions.sightings(entry, commit_id, topics, committed=True):
         return True

@@ -13,9 +13,9 @@ def connect(settings: KafkaSettings) -> Kafka:
     if settings.client == "librdkafka" and not installed:
         raise FraudbandError("librdkafka is not installed; install fraudband with its [fast] extra")
     if installed and settings.client != "kafka-python":
-        from fraudband_daemon.kafka.librdkafka import Librdkafka
+        from fraudband_daemon.kafka.librdkafka.driver import Librdkafka
 
         return Librdkafka(settings)
-    from fraudband_daemon.kafka.kafka_python import KafkaPython
+    from fraudband_daemon.kafka.kafka_python.driver import KafkaPython
 
     return KafkaPython(settings)

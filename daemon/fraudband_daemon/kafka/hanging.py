@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import kafka
 from kafka.protocol.producer.transaction import WriteTxnMarkersRequest
 
-from fraudband_daemon.kafka.kafka_python import Connection
+from fraudband_daemon.kafka.kafka_python.connection import Connection
 from fraudband_daemon.kafka.port import COMMIT_HEADER, BrokerError
 from fraudband_daemon.settings import KafkaSettings
 
@@ -55,27 +55,34 @@ class Transactions:
             if producer.current_transaction_start_offset >= 0
         ]
 
-    def is_hanging(self, found: Open) -> bool:
-        """Whether its coordinator takes it for ended, so that nothing will ever end it here."""
+    def _coordinators_view(self, found: Open) -> list[Any]:
         listed = self._connection.ask(
             lambda: self._admin.list_transactions(producer_id_filters=[found.producer_id])
         )
         ids = [entry.transactional_id for entries in listed.values() for entry in entries]
         known = self._connection.ask(lambda: self._admin.describe_transactions(ids)) if ids else {}
+        return list(known.values())
+
+    def last_committed_in_its_epoch(self, found: Open) -> bool:
+        """A worker ends an epoch to abort, so within one that lasts, all was committed."""
+        return any(
+            view.state == "CompleteCommit" and view.producer_epoch == found.producer_epoch
+            for view in self._coordinators_view(found)
+        )
+
+    def is_hanging(self, found: Open) -> bool:
+        """Whether its coordinator takes it for ended, so that nothing will ever end it here."""
         place = kafka.TopicPartition(found.topic, found.partition)
-        if any(
-            state.state not in _ENDED and place in state.topic_partitions
-            for state in known.values()
-        ):
-            return False
+        for view in self._coordinators_view(found):
+            if view.state not in _ENDED and place in view.topic_partitions:
+                return False
         # It may have ended in the ordinary way between the two questions.
         return found in self.open_on(found.topic, [found.partition])
 
-    def commit_id(self, found: Open) -> bytes | None:
-        """None if it is not ours, or is from a release that gave none."""
+    def first_record(self, found: Open) -> Any:
         place = kafka.TopicPartition(found.topic, found.partition)
         records = self._read({place: found.offset}, {place: found.offset + 1}, committed=False)
-        return next((commit_id for _, commit_id in records), None)
+        return next((record for _, record in records), None)
 
     def sightings(
         self, found: Open, commit_id: bytes, topics: Mapping[str, Collection[int]], committed: bool
@@ -97,7 +104,11 @@ class Transactions:
             )
         firsts = {place: start.offset for place, start in starts.items() if start}
         ends |= {place: min(stop.offset, ends[place]) for place, stop in stops.items() if stop}
-        return {at for at, other in self._read(firsts, ends, committed) if other == commit_id}
+        return {
+            at
+            for at, record in self._read(firsts, ends, committed)
+            if commit_id_of(record) == commit_id
+        }
 
     def end(self, found: Open, commit: bool) -> None:
         """Write the marker that the coordinator left out. The client offers only an abort."""
@@ -125,8 +136,8 @@ class Transactions:
 
     def _read(
         self, firsts: Mapping[Any, int], ends: Mapping[Any, int], committed: bool
-    ) -> Iterator[tuple[tuple[str, int, int], bytes | None]]:
-        """Each record's place and commit id. That of an offset is inside its metadata."""
+    ) -> Iterator[tuple[tuple[str, int, int], Any]]:
+        """Each record, after its place."""
         level = "read_committed" if committed else "read_uncommitted"
         timeout = self._connection.timeout_ms
         with closing(self._connection.consumer(level)) as consumer, self._connection.errors():
@@ -138,11 +149,12 @@ class Transactions:
                     if time.monotonic() > deadline:
                         raise BrokerError(f"the broker sent no records of topic {place.topic}")
                     for record in consumer.poll(100, 5000).get(place, []):
-                        yield (place.topic, place.partition, record.offset), _commit_id_of(record)
+                        yield (place.topic, place.partition, record.offset), record
                         deadline = time.monotonic() + timeout / 1000
 
 
-def _commit_id_of(record: Any) -> bytes | None:
+def commit_id_of(record: Any) -> bytes | None:
+    """That of an offset is inside its metadata. Records in format 1 have none."""
     if record.topic.startswith("__"):
         inside = _COMMIT_ID.search(record.value or b"")
         return inside[0] if inside else None
