@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 import duckdb
@@ -146,6 +147,26 @@ class Moves:
         if worker:
             labels = {"role": role, "version": model.version}
             wait_for(lambda: worker.step() and worker.metrics.value("model_info", **labels) == 1)
+
+
+def test_a_swap_in_mid_stream_gives_each_transaction_one_models_logit(deploy, world, tmp_path):
+    site, move = deploy(2, "librdkafka"), Moves(tmp_path, world.model)
+    site.daemon(tmp_path).wait_until_ready()
+    move.registry.add(second := world.second_model)
+    with ThreadPoolExecutor() as background:
+        feeding = background.submit(site.replay, world.live_file, rate=1000)
+        wait_for(site.committed)
+        move(promote, second)
+        feeding.result()
+    wait_for(lambda: site.lag() == 0)
+    found = site.decisions()
+    assert [version for version, _ in groupby(found["model"])] == [
+        world.model.version,
+        second.version,
+    ]
+    by_second = found["model"][np.argsort(found["id"])] == second.version
+    logits = [world.scores(world.live_file, model)["logit"] for model in (second, world.model)]
+    np.testing.assert_allclose(logits_of(site), np.where(by_second, *logits), atol=1e-4, rtol=0)
 
 
 def test_a_rollback_finds_the_history_of_columns_that_were_dropped(deploy, world, wide, tmp_path):

@@ -51,8 +51,9 @@ def test_fraud_changes_retraining_recovers_and_a_rollback_sticks(deploy, world, 
     assert live_through(changed) < usual - 0.25
     assert fraudband("retrain", archive, "-r", models).stdout.startswith("Promoted")
     challenger = Registry(models).index().live
-    assert live_through(changed, rate=10_000) > usual - 0.1
-    assert daemon.metric("model_info", role="live", version=challenger) == 1
+    # Or the old model would score as much of the month as the swap happened to take.
+    wait_for(lambda: daemon.metric("model_info", role="live", version=challenger) == 1)
+    assert live_through(changed) > usual - 0.1
 
     fraudband("models", "rollback", "-r", models, "--reason", "a test")
     wait_for(lambda: daemon.metric("model_info", role="live", version=world.model.version))

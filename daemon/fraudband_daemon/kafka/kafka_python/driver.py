@@ -12,6 +12,7 @@ from kafka.admin import ConfigResource
 from fraudband_daemon.kafka.kafka_python.connection import Connection
 from fraudband_daemon.kafka.kafka_python.consumers import GroupMember, TopicReader
 from fraudband_daemon.kafka.kafka_python.writer import TopicWriter
+from fraudband_daemon.kafka.port import AccessDenied
 from fraudband_daemon.settings import KafkaSettings
 
 
@@ -61,7 +62,10 @@ class KafkaPython:
         found = self._connection.ask(
             lambda: self._admin.describe_configs(wanted, config_filter="all")
         )
-        return {name: entry["value"] for name, entry in found["topic"][topic].items()}
+        # The client drops the broker's error. For a topic that exists, this is the only one.
+        if not (entries := found["topic"][topic]):
+            raise AccessDenied(f"topic {topic} needs an ACL for DESCRIBE_CONFIGS")
+        return {name: entry["value"] for name, entry in entries.items()}
 
     def rights(self, topic: str) -> set[str]:
         return set(self._describe(topic)["authorized_operations"])
