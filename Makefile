@@ -19,7 +19,7 @@ check: lint
 	TEST_WITHOUT_SERVERS=1 $(BIN)/pytest -m "not slow" -n 2 --quiet -rf
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lowest: .venv/.test
 	$(BIN)/pip install --quiet uv

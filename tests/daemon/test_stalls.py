@@ -143,6 +143,17 @@ def test_topics_are_replicated_as_the_input_is(cluster, world, unique, client):
         ]
 
 
+def test_a_client_that_began_while_a_broker_was_away_reaches_it(cluster, world, unique):
+    first, second, _ = cluster
+    with Deployment(unique, world.model, 0, first.address) as site:
+        place_topics(site, second)
+        second.stop()
+        with closing(connect(site.settings(kafka={"client": "kafka-python"}).kafka)) as kafka:
+            second.start()
+            wait_for(lambda: site.kafka.end_offsets(site.topics.alerts, [0]))
+            assert kafka.end_offsets(site.topics.alerts, [0]) == {0: 0}
+
+
 def test_a_topic_is_made_without_the_tuning_that_a_broker_refuses(deploy, client):
     site = deploy(1, client)
     config = {"cleanup.policy": "compact", "segment.bytes": "1"}

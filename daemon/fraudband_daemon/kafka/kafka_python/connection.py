@@ -88,7 +88,10 @@ class Connection:
 
     def admin(self) -> Any:
         with self.errors():
-            return kafka.KafkaAdminClient(**self.config, request_timeout_ms=self.timeout_ms)
+            # It cannot reach a broker that has come back until it next asks which there are.
+            return kafka.KafkaAdminClient(
+                **self.config, request_timeout_ms=self.timeout_ms, metadata_max_age_ms=2000
+            )
 
     def consumer(self, isolation_level: str = "read_committed", **more: Any) -> Any:
         with self.errors():
